@@ -1,0 +1,62 @@
+"""The text that identifies each record."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from regcheck.models.levels import label
+from regcheck.stats.arrays import Mask, Positions
+
+
+@dataclass(frozen=True, eq=False)
+class Keys:
+    """The cells of the key's columns, or with none, the rows' numbers from 1.
+
+    Several parts are joined by ``|``. A record with an empty part is called ``row N``.
+    """
+
+    n_rows: int
+    parts: tuple[pd.Series, ...] = ()
+
+    @classmethod
+    def of(cls, n_rows: int, columns: list[pd.Series]) -> Keys:
+        return cls(n_rows, tuple(_comparable(column) for column in columns))
+
+    def missing(self) -> Mask:
+        absent = np.zeros(self.n_rows, dtype=bool)
+        for part in self.parts:
+            absent |= part.isna().to_numpy()
+        return absent
+
+    def repeated(self) -> Mask:
+        """Every row that shares its key, since nothing says which of them is right."""
+        if not self.parts:
+            return np.zeros(self.n_rows, dtype=bool)
+        frame = pd.DataFrame(dict(enumerate(self.parts)))
+        return frame.duplicated(keep=False).to_numpy() & ~self.missing()
+
+    def text(self, rows: Positions | None = None) -> pd.Series:
+        rows = np.arange(self.n_rows) if rows is None else rows
+        numbers = pd.Series(rows + 1, dtype="int64[pyarrow]").astype("str")
+        if not self.parts:
+            return numbers
+        parts = [pd.Series(part.array.take(rows)).astype("str") for part in self.parts]
+        if len(parts) > 1:  # So that ("a|b", "c") and ("a", "b|c") stay apart.
+            parts = [p.str.replace("\\", "\\\\").str.replace("|", "\\|") for p in parts]
+        joined = parts[0]
+        for part in parts[1:]:
+            joined = joined + "|" + part
+        return joined.fillna("row " + numbers) if joined.hasnans else joined
+
+
+def _comparable(column: pd.Series) -> pd.Series:
+    column = column.reset_index(drop=True)
+    if column.dtype.kind in "iu":
+        return column
+    if not isinstance(column.dtype, pd.StringDtype):
+        column = column.astype(object).map(label, na_action="ignore").astype("str")
+    column = column.str.strip()
+    return column.mask(column == "")

@@ -1,0 +1,363 @@
+"""From a frame to a design, without ever dropping a row in silence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from regcheck.errors import ConfigurationError, DataError, did_you_mean
+from regcheck.models.expressions import Expression, State
+from regcheck.models.formula import Formula, Product, parse_formula, products_of
+from regcheck.models.levels import MISSING, UNSEEN, as_levels, codes_in, label, level_counts
+from regcheck.stats.arrays import Mask, Positions, Vector
+from regcheck.stats.design import Cells, Design
+
+MOST_COEFFICIENTS = 5_000
+LARGEST_VALUE = 1e50  # Keeps the powers that the tests take of a value finite.
+
+Columns = Mapping[str, "pd.Series | Vector | pd.Categorical"]
+
+
+class Obstacle(StrEnum):
+    """Why a row is not fitted. Where several apply, the earliest names the row's status."""
+
+    BROKEN_RULE = "breaks a rule"
+    UNDEFINED = "cannot be computed"
+    UNSEEN_LEVEL = "unseen level"
+    NEGATIVE_WEIGHT = "negative weight"
+    WAITING = "waiting"
+    MISSING = "missing value"
+    ZERO_WEIGHT = "zero weight"
+
+
+@dataclass(frozen=True, eq=False)
+class Unfitted:
+    """The rows that one obstacle keeps out, and the expression and columns where it lies."""
+
+    obstacle: Obstacle
+    expression: str
+    columns: tuple[str, ...]
+    rows: Mask
+
+
+@dataclass(frozen=True)
+class TermColumns:
+    """Where a term sits in the design, and the table's columns that it reads."""
+
+    name: str
+    columns: tuple[str, ...]
+    positions: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoded:
+    """The usable rows of a table as arrays.
+
+    Attributes
+    ----------
+    rows : ndarray
+        The position in the table of each row of the design.
+    names : dict
+        Each coefficient's name, in the formula's order, with its position in the design.
+    """
+
+    encoder: Encoder | None = None
+    design: Design
+    response: Vector
+    weights: Vector | None = None
+    rows: Positions
+    n_received: int
+    names: dict[str, int]
+    terms: tuple[TermColumns, ...] = ()
+    unfitted: tuple[Unfitted, ...] = ()
+
+    def scatter(self, values: np.ndarray) -> np.ndarray:
+        """One value per row of the table; NaN for the rows that are not in the design."""
+        if len(self.rows) == self.n_received:
+            return values
+        out = np.full((self.n_received, *values.shape[1:]), np.nan)
+        out[self.rows] = values
+        return out
+
+    def statuses(self) -> pd.Categorical:
+        """``fitted``, or the obstacle, for every row of the table."""
+        obstacles = list(Obstacle)
+        codes = np.full(self.n_received, len(obstacles), dtype=np.int8)
+        for entry in self.unfitted:
+            codes[entry.rows] = np.minimum(codes[entry.rows], obstacles.index(entry.obstacle))
+        return pd.Categorical.from_codes(codes, [*map(str, obstacles), "fitted"], validate=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """A formula with what it learnt from a table: the levels, and the state of its transforms."""
+
+    text: str
+    levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    state: State = field(default_factory=dict)
+
+    @cached_property
+    def formula(self) -> Formula:
+        return parse_formula(self.text)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"text": self.text, "levels": self.levels, "state": self.state}
+
+    def encode(
+        self,
+        table: Columns,
+        n_rows: int,
+        *,
+        weights: pd.Series | Vector | None = None,
+        response: Vector | None = None,
+        barred: Mask | None = None,
+        learn: bool = False,
+    ) -> Encoded:
+        """Encode the rows that can be, and say why the others cannot.
+
+        `response` replaces the formula's left side. `barred` rows broke a rule of the schema.
+        With `learn`, the levels and states come from this table and go into a new encoder.
+        """
+        encoder = Encoder(self.text) if learn else self
+        reader = _Reader(encoder, table, n_rows, learn)
+        reader.note(Obstacle.BROKEN_RULE, "", (), barred)
+        if response is None:
+            response = reader.response()
+        else:
+            reader.note(Obstacle.WAITING, "y", (), np.isnan(response))
+        precisions = None if weights is None else reader.weights(weights)
+        values = {text: reader.factor(factor) for text, factor in self.formula.factors.items()}
+
+        usable = reader.usable()
+        rows = np.flatnonzero(usable)
+        taken = slice(None) if len(rows) == n_rows else rows
+        factors: dict[str, dict[str, Vector] | Positions] = {}
+        for text, value in values.items():
+            if isinstance(value, dict):
+                factors[text] = {name: column[taken] for name, column in value.items()}
+            else:
+                if learn:
+                    encoder.levels[text] = _levels(self.formula.factors[text], value[taken])
+                factors[text] = codes_in(value, encoder.levels[text])[taken]
+        design, names, terms = _assemble(encoder, factors, len(rows))
+        return Encoded(
+            encoder=encoder,
+            design=design,
+            response=response[taken],
+            weights=None if precisions is None else precisions[taken],
+            rows=rows,
+            n_received=n_rows,
+            names=names,
+            terms=terms,
+            unfitted=tuple(reader.unfitted),
+        )
+
+
+class _Reader:
+    """Evaluates a formula's factors on a table, noting each row that has no value."""
+
+    def __init__(self, encoder: Encoder, table: Columns, n_rows: int, learn: bool) -> None:
+        self.encoder, self.table, self.n_rows, self.learn = encoder, table, n_rows, learn
+        self.unfitted: list[Unfitted] = []
+
+    def note(
+        self, obstacle: Obstacle, expression: str, columns: tuple[str, ...], rows: Mask | None
+    ) -> None:
+        if rows is not None and rows.any():
+            self.unfitted.append(Unfitted(obstacle, expression, columns, rows))
+
+    def usable(self) -> Mask:
+        usable = np.ones(self.n_rows, dtype=bool)
+        for entry in self.unfitted:
+            usable &= ~entry.rows
+        return usable
+
+    def column(self, name: str) -> pd.Series | Vector | pd.Categorical:
+        if name not in self.table:
+            raise DataError(
+                f"The formula needs a column {name!r}, which the table does not have."
+                + did_you_mean(name, self.table)
+            )
+        return self.table[name]
+
+    def response(self) -> Vector:
+        expression = self.encoder.formula.response
+        if expression is None:
+            raise ConfigurationError(
+                f"The formula {self.encoder.text!r} has no response. Write it as 'y ~ x'."
+            )
+        columns = list(self.numeric(expression, Obstacle.WAITING).values())
+        if len(columns) != 1:
+            raise ConfigurationError(f"The response {expression.text} must be a single column.")
+        return columns[0]
+
+    def weights(self, values: pd.Series | Vector) -> Vector:
+        name = str(getattr(values, "name", "weights"))
+        weights = _numbers(values, name)
+        self.note(Obstacle.MISSING, name, (name,), np.isnan(weights))
+        self.note(Obstacle.NEGATIVE_WEIGHT, name, (name,), weights < 0)
+        self.note(Obstacle.UNDEFINED, name, (name,), weights > LARGEST_VALUE)
+        self.note(Obstacle.ZERO_WEIGHT, name, (name,), weights == 0)
+        return weights
+
+    def factor(self, factor: Expression) -> dict[str, Vector] | pd.Categorical:
+        bare = factor.bare_column
+        if not self.learn:
+            categorical = factor.text in self.encoder.levels
+        else:
+            categorical = factor.categorical or bool(
+                bare and _holds_labels(self.column(bare), bare)
+            )
+        if not categorical:
+            return self.numeric(factor, Obstacle.MISSING)
+        if bare:
+            values = as_levels(pd.Series(self.column(bare), copy=False))
+            self.note(Obstacle.MISSING, factor.text, factor.columns, values.codes == MISSING)
+        else:
+            values = as_levels(pd.Series(self.numeric(factor, Obstacle.MISSING)[factor.text]))
+        if not self.learn:
+            unseen = codes_in(values, self.encoder.levels[factor.text]) == UNSEEN
+            self.note(Obstacle.UNSEEN_LEVEL, factor.text, factor.columns, unseen)
+        return values
+
+    def numeric(self, factor: Expression, if_absent: Obstacle) -> dict[str, Vector]:
+        inputs = {name: _numbers(self.column(name), name) for name in factor.columns}
+        result = factor.evaluate(inputs, self.encoder.state)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if all(column @ column < LARGEST_VALUE**2 for column in result.values()):
+                return result
+        undefined = ~np.all([np.abs(column) <= LARGEST_VALUE for column in result.values()], axis=0)
+        for name, values in inputs.items():
+            absent = np.isnan(values)
+            self.note(if_absent, factor.text, (name,), absent)
+            undefined &= ~absent
+        self.note(Obstacle.UNDEFINED, factor.text, factor.columns, undefined)
+        return result
+
+
+def _holds_labels(values: pd.Series | Vector | pd.Categorical, name: str) -> bool:
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return True
+    kind = pd.api.types.infer_dtype(values, skipna=True)
+    if kind.startswith(("date", "time")):
+        raise DataError(
+            f"The column {name!r} holds dates or times. Give the formula a number made from it, "
+            f"such as a count of days, or write C({name}) to treat each one as a level."
+        )
+    if kind == "mixed" or kind == "mixed-integer":
+        raise DataError(f"The column {name!r} mixes numbers and text. Give it one type.")
+    return kind == "string"
+
+
+def _numbers(values: pd.Series | Vector | pd.Categorical, name: str) -> Vector:
+    """Always doubles: products of integers overflow in silence."""
+    if isinstance(values, np.ndarray) and values.dtype == np.float64:
+        return values
+    try:
+        if values.dtype.kind not in "mM":
+            return pd.Series(values, copy=False).to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        pass
+    raise DataError(f"The model needs numbers in the column {name!r}, which holds other values.")
+
+
+def _levels(factor: Expression, values: pd.Categorical) -> tuple[str, ...]:
+    levels = list(level_counts(values))
+    if factor.base is not None and levels:
+        if label(factor.base) not in levels:
+            raise ConfigurationError(
+                f"The base level in {factor.text} does not occur in the table."
+            )
+        levels.insert(0, levels.pop(levels.index(label(factor.base))))
+    return tuple(levels)
+
+
+def _assemble(
+    encoder: Encoder, factors: Mapping[str, dict[str, Vector] | Positions], n_rows: int
+) -> tuple[Design, dict[str, int], tuple[TermColumns, ...]]:
+    """Multiply out the terms. Products of categorical factors alone stay as codes."""
+    products = products_of(encoder.formula, frozenset(encoder.levels))
+    labels = [_column_labels(entry, encoder, factors) for entry in products]
+    _require_manageable(products, labels)
+    design = Design(n_rows)
+    spans = []
+    for entry in products:
+        part = _multiply(entry, encoder, factors, n_rows)
+        spans.append((bool(part.dense), len(design.dense) if part.dense else design.n_sparse))
+        design += part
+
+    names: dict[str, int] = {}
+    terms: dict[str, TermColumns] = {}
+    for entry, factor_labels, (dense, start) in zip(products, labels, spans, strict=True):
+        # As in formulaic, the first factor varies fastest.
+        own = [":".join(reversed(parts)) or "Intercept" for parts in product(*factor_labels[::-1])]
+        positions = tuple(start + dense * design.n_sparse + j for j in range(len(own)))
+        names.update(zip(own, positions, strict=True))
+        if entry.factors:
+            read = (c for text, _ in entry.factors for c in encoder.formula.factors[text].columns)
+            term = terms.get(entry.term, TermColumns(entry.term, (), ()))
+            columns = tuple(dict.fromkeys([*term.columns, *read]))
+            terms[entry.term] = replace(term, columns=columns, positions=term.positions + positions)
+    if len(names) != design.width:
+        raise ConfigurationError("Two coefficients would share a name. Rename one of the columns.")
+    return design, names, tuple(terms.values())
+
+
+def _column_labels(
+    entry: Product, encoder: Encoder, factors: Mapping[str, dict[str, Vector] | Positions]
+) -> list[list[str]]:
+    return [
+        [f"{text}[{'T.' * reduced}{level}]" for level in encoder.levels[text][reduced:]]
+        if text in encoder.levels
+        else list(factors[text])
+        for text, reduced in entry.factors
+    ]
+
+
+def _require_manageable(products: tuple[Product, ...], labels: list[list[list[str]]]) -> None:
+    widths = [math.prod(map(len, factor_labels)) for factor_labels in labels]
+    if sum(widths) > MOST_COEFFICIENTS:
+        widest = int(np.argmax(widths))
+        raise DataError(
+            f"The model would have {sum(widths):,} coefficients, and the limit is "
+            f"{MOST_COEFFICIENTS:,}. The term {products[widest].term} alone has "
+            f"{widths[widest]:,}: if it is an identifier, take it out of the formula."
+        )
+
+
+def _multiply(
+    entry: Product,
+    encoder: Encoder,
+    factors: Mapping[str, dict[str, Vector] | Positions],
+    n_rows: int,
+) -> Design:
+    if not entry.factors:
+        return Design(n_rows, intercept=True)
+    parts: list[Design] = []
+    for text, reduced in entry.factors:
+        value = factors[text]
+        if isinstance(value, dict):
+            parts.append(Design(n_rows, dense=tuple(value.values())))
+        else:
+            width = max(len(encoder.levels[text]) - reduced, 0)
+            codes = np.roll(np.arange(width + reduced), reduced).take(value)
+            parts.append(Design(n_rows, cells=(Cells(codes, width),)))
+    result = parts[0]
+    for part in parts[1:]:
+        if result.cells and part.cells:
+            (a,), (b,) = result.cells, part.cells
+            width = a.width * b.width
+            filled = (a.codes < a.width) & (b.codes < b.width)
+            cells = Cells(np.where(filled, b.codes * a.width + a.codes, width), width)
+            result = Design(n_rows, cells=(cells,))
+        else:
+            left, right = result.to_array().T, part.to_array().T
+            result = Design(n_rows, dense=tuple(x * z for z in right for x in left))
+    return result

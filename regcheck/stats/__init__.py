@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: least squares, influence, robust fits and pattern tests."""

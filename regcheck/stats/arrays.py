@@ -1,0 +1,40 @@
+"""Array types, and the blocks of rows in which they are processed."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import PlainSerializer, PlainValidator
+
+# The annotations let a frozen result that holds arrays be stored as plain JSON.
+Vector = Annotated[
+    NDArray[np.float64],
+    PlainValidator(lambda values: np.asarray(values, dtype=np.float64)),
+    PlainSerializer(lambda array: array.tolist()),
+]
+Matrix = Vector
+Mask = Annotated[
+    NDArray[np.bool_],
+    PlainValidator(lambda values: np.asarray(values, dtype=np.bool_)),
+    PlainSerializer(lambda array: array.tolist()),
+]
+Positions = NDArray[np.intp]
+Rows = slice | Positions
+
+EPSILON = float(np.finfo(np.float64).eps)
+_BLOCK_CELLS = 2**16  # 512 kB of doubles, so a block and its product stay in the L2 cache.
+
+
+def blocks(n_rows: int, width: int) -> Iterator[slice]:
+    """Consecutive runs of rows, each small enough to stay in the cache at this width."""
+    size = max(_BLOCK_CELLS // max(width, 1), 4 * width, 1024)
+    for start in range(0, n_rows, size):
+        yield slice(start, min(start + size, n_rows))
+
+
+def sample_of(rows: Positions, size: int) -> Positions:
+    """At most `size` of the rows, in their order, and the same ones on every call."""
+    if len(rows) <= size:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]

@@ -1,0 +1,124 @@
+"""A solution applied to rows: their residuals, their leverage, and projections onto the model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from regcheck.stats.arrays import Mask, Matrix, Vector, blocks
+from regcheck.stats.design import Design
+from regcheck.stats.least_squares import Solution, solve
+
+LEVERAGE_ONE = 1 - 1e-10  # Above this, rounding error dominates 1 - h.
+_OUTSIDE_SPAN = 1e-6  # Relative departure from an alias that is too large to be rounding.
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """Rows seen through a solution, whether or not it was solved on them."""
+
+    solution: Solution
+    design: Design
+    response: Vector
+    weights: Vector | None = None
+
+    @classmethod
+    def of(cls, design: Design, response: Vector, weights: Vector | None = None) -> Fit:
+        return cls(solve(design, response, weights), design, response, weights)
+
+    @property
+    def residuals(self) -> Vector:
+        """Response minus fitted value, unweighted."""
+        return self._row_pass[0]
+
+    @cached_property
+    def fitted(self) -> Vector:
+        return self.response - self.residuals
+
+    @cached_property
+    def weighted_residuals(self) -> Vector:
+        """Residuals times the root of the weight, which all have the same variance."""
+        return self.residuals if self.weights is None else self.residuals * np.sqrt(self.weights)
+
+    @property
+    def dense_distance(self) -> Vector:
+        """The part of `distance` that comes from the dense columns, within the row's levels."""
+        return self._row_pass[1]
+
+    @cached_property
+    def distance(self) -> Vector:
+        """``x' (X' W X)^-1 x``: the variance of the fitted value, in units of sigma²."""
+        whitener = self.solution.sparse_whitener
+        return self.design.sparse_form(whitener @ whitener.T) + self.dense_distance
+
+    @cached_property
+    def leverage(self) -> Vector:
+        return self.weigh(self.distance)
+
+    @cached_property
+    def orthonormal_dense(self) -> Matrix:
+        """The dense columns, made orthonormal to each other and to the sparse ones."""
+        whitener = self.solution.dense_whitener
+        out = np.empty((whitener.shape[1], self.design.n_rows))
+        for rows in blocks(self.design.n_rows, len(whitener)):
+            out[:, rows] = whitener.T @ self.solution.centred(self.design.take(rows))
+        return out
+
+    @cached_property
+    def _row_pass(self) -> tuple[Vector, Vector]:
+        solution, n_rows = self.solution, self.design.n_rows
+        residuals = self.response - solution.origin[-1]
+        residuals -= self.design.sparse_times(solution.loadings[:, -1])
+        distance = np.empty(n_rows)
+        transform = np.vstack([solution.slopes, solution.dense_whitener.T])
+        for rows in blocks(n_rows, len(solution.slopes)):
+            product = transform @ solution.centred(self.design.take(rows))
+            residuals[rows] -= product[0]
+            np.einsum("ij,ij->j", product[1:], product[1:], out=distance[rows])
+        return residuals, distance
+
+    def weigh(self, vectors: Matrix) -> Matrix:
+        return vectors if self.weights is None else vectors * self.weights
+
+    def orthonormal_blocks(self) -> Iterator[tuple[slice, Matrix]]:
+        """``X T`` for each block of rows, unweighted, with T the solution's whitener."""
+        solution = self.solution
+        for rows in blocks(self.design.n_rows, solution.rank):
+            part = self.design.take(rows)
+            sparse = part.sparse_times(solution.sparse_whitener.T)
+            sparse = np.broadcast_to(sparse, (len(sparse), part.n_rows))
+            yield rows, np.vstack([sparse, solution.dense_whitener.T @ solution.centred(part)])
+
+    def explained(self, vector: Vector) -> Vector:
+        """The fitted values of another response on the same design."""
+        weighted = self.weigh(vector)
+        whitener = self.solution.sparse_whitener
+        levels = whitener @ (whitener.T @ self.design.sparse_totals(weighted[None])[:, 0])
+        dense = self.orthonormal_dense
+        return self.design.sparse_times(levels) + (dense @ weighted) @ dense
+
+
+def estimable(design: Design, aliases: Matrix) -> Mask:
+    """Which rows obey the `aliases` of the fitted rows, so that their prediction is unique."""
+    obeys = np.ones(design.n_rows, dtype=bool)
+    magnitudes = Design(
+        design.n_rows, design.intercept, design.cells, tuple(np.abs(x) for x in design.dense)
+    )
+    for alias in aliases:
+        size = magnitudes.times(np.abs(alias))
+        obeys &= np.abs(design.times(alias)) <= _OUTSIDE_SPAN * (size + np.median(size))
+    return obeys
+
+
+def aliases_of(solution: Solution, design: Design, weights: Vector | None) -> Matrix:
+    """For each aliased column, the combination of columns that is 0 in every fitted row."""
+    out = np.zeros((np.count_nonzero(solution.aliased), design.width))
+    for alias, j in zip(out, np.flatnonzero(solution.aliased), strict=True):
+        alias[j] = 1
+        column = design.times(alias)
+        totals = design.totals(column if weights is None else column * weights)
+        alias -= solution.whitener @ (solution.whitener.T @ totals)
+    return out

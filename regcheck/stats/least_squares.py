@@ -1,0 +1,228 @@
+"""Weighted least squares, in passes over blocks of rows.
+
+The sparse columns F (intercept and levels) are factorised from their exact cross-counts.
+They are then projected out of the dense columns D, which centres those, and what is left,
+``D - F B``, is factorised on its own: by Cholesky where that is accurate, else by blocked QR.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from regcheck.stats.arrays import EPSILON, Mask, Matrix, Vector, blocks
+from regcheck.stats.design import Design
+from regcheck.stats.factorise import whiten_in_order, whiten_triangle
+
+# Cholesky loses eps / eigenvalue of accuracy, so above this it keeps ten digits.
+_WELL_CONDITIONED = 1e-5
+# A column is aliased if it adds less than this share of its length. NIST's Filip adds 5e-8.
+_ALIASED = 1e-10
+# Rounding of the inputs themselves, which a huge offset makes large beside their variation.
+_INPUT_ROUNDING = 16 * EPSILON
+_CHEAP_TO_POLISH = 1000  # Rows. Larger problems are polished only if they need it.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Solution:
+    """A solved least-squares problem. It holds nothing that grows with the rows.
+
+    Attributes
+    ----------
+    origin : ndarray
+        Subtracted from each dense column and, last, from the response.
+    loadings : ndarray of shape (n_sparse, n_dense + 1)
+        B: the regression of each of those on the sparse columns.
+    slopes : ndarray of shape (n_dense,)
+        The dense columns' coefficients; 0 where aliased.
+    sparse_whitener, dense_whitener : ndarray
+        Turn F and ``D - F B`` into orthonormal columns.
+    rounding : float
+        The size of a weighted residual that rounding alone would leave.
+    """
+
+    coefficients: Vector
+    origin: Vector
+    loadings: Matrix
+    slopes: Vector
+    sparse_whitener: Matrix
+    dense_whitener: Matrix
+    rss: float
+    n_used: int
+    rounding: float
+
+    def __post_init__(self) -> None:
+        # JSON cannot tell the shape of an empty matrix.
+        for name, shape in (("loadings", (0, len(self.origin))), ("sparse_whitener", (0, 0))):
+            if not len(getattr(self, name)):
+                object.__setattr__(self, name, np.zeros(shape))
+        if not len(self.dense_whitener):
+            object.__setattr__(self, "dense_whitener", np.zeros((0, 0)))
+
+    @property
+    def rank(self) -> int:
+        return self.sparse_whitener.shape[1] + self.dense_whitener.shape[1]
+
+    @property
+    def df_residual(self) -> int:
+        return self.n_used - self.rank
+
+    @property
+    def exact(self) -> bool:
+        """Whether the residuals are nothing but rounding noise."""
+        return self.df_residual == 0 or self.rss <= self.n_used * self.rounding**2
+
+    @property
+    def sigma(self) -> float:
+        return float(np.sqrt(self.rss / self.df_residual)) if self.df_residual else np.nan
+
+    @cached_property
+    def aliased(self) -> Mask:
+        """Columns that the others span. Their coefficients are held at 0."""
+        whiteners = (self.sparse_whitener, self.dense_whitener)
+        return np.concatenate([~whitener.any(axis=1) for whitener in whiteners])
+
+    @cached_property
+    def whitener(self) -> Matrix:
+        """T, such that ``X T`` is orthonormal and the covariance is ``sigma² T T'``."""
+        loadings = self.loadings[:, :-1].copy()
+        loadings[:1] += self.origin[:-1]  # The origin is 0 unless the first column is constant.
+        corner = np.zeros((len(self.slopes), self.sparse_whitener.shape[1]))
+        return np.block(
+            [[self.sparse_whitener, -loadings @ self.dense_whitener], [corner, self.dense_whitener]]
+        )
+
+    def standard_errors(self) -> Vector:
+        """Classical standard errors; NaN where aliased."""
+        return np.where(self.aliased, np.nan, self.sigma * np.linalg.norm(self.whitener, axis=1))
+
+    def centred(self, design: Design) -> Matrix:
+        """``D - F B`` for some rows."""
+        return _centred(design, self.origin[:-1], self.loadings[:, :-1])
+
+    def predict(self, design: Design) -> Vector:
+        """Fitted values, computed from centred columns so that offsets do not cancel."""
+        out = design.sparse_times(self.loadings[:, -1]) + np.full(design.n_rows, self.origin[-1])
+        for rows in blocks(design.n_rows, len(self.slopes)):
+            out[rows] += self.slopes @ self.centred(design.take(rows))
+        return out
+
+
+def solve(
+    design: Design, response: Vector, weights: Vector | None = None, *, polish: bool = False
+) -> Solution:
+    """Minimise the weighted sum of squared residuals. Rows of weight 0 play no part.
+
+    With `polish`, the coefficients are refined in extended precision.
+
+    >>> x = np.arange(4.0)
+    >>> solve(Design(4, intercept=True, dense=(x,)), np.array([10.0, 20, 40, 80])).coefficients
+    array([ 3., 23.])
+    """
+    joint = replace(design, dense=(*design.dense, response))
+    origin = _origin(joint, weights)
+    sparse_gram = design.sparse_cross(design, weights)
+    sparse_whitener = whiten_in_order(sparse_gram)
+    gram, cross = _cross_products(joint, weights, origin)
+    loadings = sparse_whitener @ (sparse_whitener.T @ cross)
+    left = gram - cross.T @ loadings
+
+    n_used = design.n_rows if weights is None else int(np.count_nonzero(weights))
+    lengths = np.sqrt(gram.diagonal())
+    raw_lengths = lengths + np.abs(origin) * np.sqrt(sparse_gram[0, 0] if design.intercept else 0)
+    noise = np.maximum(_ALIASED * lengths, _INPUT_ROUNDING * raw_lengths)
+    easy = _well_conditioned(left, lengths, noise)
+    if easy:
+        upper = np.linalg.cholesky(left).T
+        dense_whitener = whiten_in_order(left[:-1, :-1])
+    else:
+        _, missed = _cross_products(joint, weights, origin, loadings)
+        loadings = loadings + sparse_whitener @ (sparse_whitener.T @ missed)
+        upper = _blocked_qr(joint, weights, origin, loadings)
+        dense_whitener = whiten_triangle(upper[:, :-1], noise)
+    slopes = dense_whitener @ _coordinates(upper, dense_whitener)
+
+    levels = loadings[:, -1] - loadings[:, :-1] @ slopes
+    levels[:1] += origin[-1] - origin[:-1] @ slopes
+    solution = Solution(
+        coefficients=np.concatenate([levels, slopes]),
+        origin=origin,
+        loadings=loadings,
+        slopes=slopes,
+        sparse_whitener=sparse_whitener,
+        dense_whitener=dense_whitener,
+        rss=float(np.sum((upper[:, -1] - upper[:, :-1] @ slopes) ** 2)),
+        n_used=n_used,
+        rounding=float(_INPUT_ROUNDING * (raw_lengths[-1] + raw_lengths[:-1] @ np.abs(slopes)))
+        / np.sqrt(max(n_used, 1)),
+    )
+    if polish and (not easy or design.n_rows <= _CHEAP_TO_POLISH):
+        return _polished(solution, design, response, weights)
+    return solution
+
+
+def _origin(joint: Design, weights: Vector | None) -> Vector:
+    """A point amid the rows that count. Any such point will do: B takes up the rest."""
+    counted = np.arange(joint.n_rows) if weights is None else np.flatnonzero(weights)
+    if not joint.intercept or not len(counted):
+        return np.zeros(len(joint.dense))
+    some = counted[:: max(len(counted) // 64, 1)]
+    return np.sort([column[some] for column in joint.dense], axis=1)[:, len(some) // 2]
+
+
+def _centred(design: Design, origin: Vector, loadings: Matrix | None) -> Matrix:
+    block = design.stacked(origin)
+    if loadings is not None:
+        block -= design.sparse_times(loadings.T)
+    return block
+
+
+def _cross_products(
+    joint: Design, weights: Vector | None, origin: Vector, loadings: Matrix | None = None
+) -> tuple[Matrix, Matrix]:
+    """``D' W D`` and ``F' W D``, summed over blocks."""
+    width = len(joint.dense)
+    gram, cross = np.zeros((width, width)), np.zeros((joint.n_sparse, width))
+    for rows in blocks(joint.n_rows, width):
+        part = joint.take(rows)
+        block = _centred(part, origin, loadings)
+        weighted = block if weights is None else block * weights[rows]
+        gram += weighted @ block.T
+        cross += part.sparse_totals(weighted)
+    return gram, cross
+
+
+def _well_conditioned(gram: Matrix, lengths: Vector, noise: Vector) -> bool:
+    if np.any(gram.diagonal() * _WELL_CONDITIONED <= noise**2):
+        return False
+    return bool(np.linalg.eigvalsh(gram / lengths / lengths[:, None])[0] > _WELL_CONDITIONED)
+
+
+def _blocked_qr(joint: Design, weights: Vector | None, origin: Vector, loadings: Matrix) -> Matrix:
+    upper = np.zeros((0, len(joint.dense)))
+    for rows in blocks(joint.n_rows, len(joint.dense)):
+        block = _centred(joint.take(rows), origin, loadings)
+        if weights is not None:
+            block *= np.sqrt(weights[rows])
+        upper = np.linalg.qr(np.hstack([upper.T, block]).T, mode="r")
+    return upper
+
+
+def _coordinates(upper: Matrix, dense_whitener: Matrix) -> Vector:
+    """The response along the kept columns' orthonormal directions, without squaring anything."""
+    kept = np.append(dense_whitener.any(axis=1), True)
+    reduced = upper if kept.all() else np.linalg.qr(upper[:, kept], mode="r")
+    rank = dense_whitener.shape[1]
+    signs = np.sign(reduced.diagonal()[:rank] * dense_whitener[kept[:-1]].diagonal())
+    return signs * reduced[:rank, -1]
+
+
+def _polished(
+    solution: Solution, design: Design, response: Vector, weights: Vector | None
+) -> Solution:
+    """Correct the coefficients by the fit to residuals that are computed in extended precision."""
+    residuals = response - design.times(solution.coefficients.astype(np.longdouble))
+    correction = solve(design, residuals.astype(np.float64), weights)
+    return replace(solution, coefficients=solution.coefficients + correction.coefficients)

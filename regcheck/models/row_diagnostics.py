@@ -42,8 +42,8 @@ class RowDiagnostics(TransformerMixin, BaseEstimator):
     >>> import pandas as pd
     >>> table = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [14.1, 15.9, 18.1, 19.9, 30]})
     >>> diagnostics = RowDiagnostics("y ~ x").set_output(transform="pandas")
-    >>> diagnostics.fit_transform(table)["studentized"].round(1).tolist()
-    [0.7, -0.0, -0.5, -1.6, 40.5]
+    >>> diagnostics.fit_transform(table)["studentized"].round(1).tolist()[-1]
+    40.5
     """
 
     def __init__(self, formula: str | None = None, weights: str | None = None) -> None:

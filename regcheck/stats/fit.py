@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regcheck.stats.arrays import Mask, Matrix, Vector, blocks
+from regcheck.stats.arrays import Mask, Matrix, Positions, Vector, blocks
 from regcheck.stats.design import Design
 from regcheck.stats.least_squares import Solution, solve
 
@@ -43,6 +43,15 @@ class Fit:
         """Residuals times the root of the weight, which all have the same variance."""
         return self.residuals if self.weights is None else self.residuals * np.sqrt(self.weights)
 
+    @cached_property
+    def pulls(self) -> Vector:
+        """Residuals times the weight: least squares makes them orthogonal to every column."""
+        return self.weigh(self.residuals)
+
+    @cached_property
+    def mass(self) -> float:
+        return float(self.design.n_rows if self.weights is None else self.weights.sum())
+
     @property
     def dense_distance(self) -> Vector:
         """The part of `distance` that comes from the dense columns, within the row's levels."""
@@ -68,6 +77,10 @@ class Fit:
         return out
 
     @cached_property
+    def weighted_orthonormal_dense(self) -> Matrix:
+        return self.weigh(self.orthonormal_dense)
+
+    @cached_property
     def _row_pass(self) -> tuple[Vector, Vector]:
         solution, n_rows = self.solution, self.design.n_rows
         residuals = self.response - solution.origin[-1]
@@ -82,6 +95,11 @@ class Fit:
 
     def weigh(self, vectors: Matrix) -> Matrix:
         return vectors if self.weights is None else vectors * self.weights
+
+    def take(self, rows: Positions) -> Fit:
+        """The same model, fitted to some of the rows."""
+        weights = None if self.weights is None else self.weights[rows]
+        return Fit.of(self.design.take(rows), self.response[rows], weights)
 
     def orthonormal_blocks(self) -> Iterator[tuple[slice, Matrix]]:
         """``X T`` for each block of rows, unweighted, with T the solution's whitener."""
@@ -104,10 +122,12 @@ class Fit:
 def estimable(design: Design, aliases: Matrix) -> Mask:
     """Which rows obey the `aliases` of the fitted rows, so that their prediction is unique."""
     obeys = np.ones(design.n_rows, dtype=bool)
+    if not len(aliases):
+        return obeys
     magnitudes = Design(
         design.n_rows, design.intercept, design.cells, tuple(np.abs(x) for x in design.dense)
     )
-    for alias in aliases:
+    for alias in aliases if design.n_rows else ():
         size = magnitudes.times(np.abs(alias))
         obeys &= np.abs(design.times(alias)) <= _OUTSIDE_SPAN * (size + np.median(size))
     return obeys
@@ -122,3 +142,11 @@ def aliases_of(solution: Solution, design: Design, weights: Vector | None) -> Ma
         totals = design.totals(column if weights is None else column * weights)
         alias -= solution.whitener @ (solution.whitener.T @ totals)
     return out
+
+
+def in_aliases(design: Design, aliases: Matrix) -> Mask:
+    """Which columns play a real part in any of the aliases."""
+    counts = design.sparse_cross(design, None).diagonal()
+    lengths = np.sqrt([*counts, *(column @ column for column in design.dense)])
+    parts = np.abs(aliases) * lengths
+    return np.any(parts > _OUTSIDE_SPAN * parts.max(axis=1, keepdims=True), axis=0)

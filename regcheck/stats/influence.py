@@ -104,7 +104,7 @@ def hc3_standard_errors(fit: Fit) -> Vector:
     solution = fit.solution
     if np.any(fit.leverage >= LEVERAGE_ONE):
         return np.full(fit.design.width, np.nan)
-    deleted = fit.weigh(fit.residuals) / (1 - fit.leverage)
+    deleted = fit.pulls / (1 - fit.leverage)
     variances = np.zeros(fit.design.width)
     for rows, orthonormal in fit.orthonormal_blocks():
         variances += ((solution.whitener @ orthonormal * deleted[rows]) ** 2).sum(axis=1)

@@ -1,0 +1,1 @@
+"""Frames in, a Report out: baselines, findings, cases and verdicts."""

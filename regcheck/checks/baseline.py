@@ -1,0 +1,147 @@
+"""What was learnt from an accepted reference, and the check of a batch against it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Annotated, Any
+
+import pandas as pd
+from pydantic import Field, TypeAdapter
+
+from regcheck.checks.assembly import Context, Memory, assemble, incomplete, unreadable
+from regcheck.checks.batch import Batch, Names, Setup, check_cells, learn_setup
+from regcheck.checks.diagnosis import diagnose_with
+from regcheck.checks.gate import FEWEST_SPARE_ROWS, Gaps
+from regcheck.checks.learning import learn, periods_of
+from regcheck.checks.monitoring import Knowledge, analyse
+from regcheck.checks.policy import Policy
+from regcheck.checks.refit import Refit
+from regcheck.checks.report import Report
+from regcheck.checks.results import FitSummary
+from regcheck.checks.standards import Standards
+from regcheck.errors import ConfigurationError, DataError
+from regcheck.intake.table import Table
+from regcheck.models.encoding import Encoder
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Baseline:
+    """An accepted model: its fit, its known defects, its tails, and how much its batches vary.
+
+    It is plain data, and never changes by itself.
+
+    Attributes
+    ----------
+    fit : FitSummary
+        The fit to the reference without its suspect records.
+    advice : tuple of str
+        What to know before relying on it, such as the cost of having no `period`.
+    report : Report or None
+        The diagnosis of the reference itself. It is not part of the stored form.
+    """
+
+    setup: Setup
+    encoder: Encoder
+    knowledge: Knowledge
+    standards: Standards
+    gaps: Gaps
+    fit: FitSummary
+    policy: Policy
+    period: str | None = None
+    advice: tuple[str, ...] = ()
+    report: Annotated[Any, Field(exclude=True)] = field(default=None)
+
+    def check(self, batch: pd.DataFrame | Table, *, memory: Memory | None = None) -> Report:
+        """Say whether a batch may load, what has changed, and which records need a person.
+
+        `memory` picks, from the cases, those that a steward has already decided to keep.
+        """
+        table = Table.of(batch)
+        try:
+            validated = check_cells(table, self.setup, self._levels)
+        except DataError as error:
+            return unreadable(str(error), self.setup.formula_text, self.policy, table.frame.index)
+        if set(validated.absent) & set(self.setup.required):
+            return incomplete(validated, self.setup, self.policy)
+        prepared = Batch.of(validated, self.setup, self.encoder)
+        refit, analysis = None, None
+        if prepared.n_rows:
+            refit = Refit.of(prepared.encoded)
+            analysis = analyse(prepared, self.knowledge, self.standards, self.policy.false_cases)
+        context = Context(policy=self.policy, memory=memory, gaps=self.gaps, baseline_fit=self.fit)
+        return assemble(prepared, refit, analysis, context)
+
+    def to_json(self) -> str:
+        self.setup.schema.to_yaml()  # So that a refusal is not wrapped in a serialiser's error.
+        return json.dumps({"format": FORMAT, "baseline": _adapter().dump_python(self)})
+
+    @staticmethod
+    def from_json(text: str) -> Baseline:
+        stored = json.loads(text)
+        if stored.get("format") != FORMAT:
+            raise ConfigurationError("This baseline was written by a newer regcheck. Upgrade.")
+        return _adapter().validate_python(stored["baseline"])
+
+    @cached_property
+    def _levels(self) -> dict[str, tuple[str, ...]]:
+        features, factors = self.knowledge.features, self.setup.formula.factors
+        watched = {n: features.levels(n) for n in features.columns if not features.is_numeric(n)}
+        modelled = {
+            factors[text].bare_column or "": known for text, known in self.encoder.levels.items()
+        }
+        return watched | modelled
+
+    def __repr__(self) -> str:
+        return f"Baseline({self.setup.formula_text!r}, period={self.period!r})"
+
+
+def fit_baseline(
+    reference: pd.DataFrame | Table,
+    formula: str,
+    *,
+    key: Names = None,
+    weights: str | None = None,
+    watch: Names = None,
+    schema: object = None,
+    period: str | None = None,
+    policy: Policy | None = None,
+) -> Baseline:
+    """Learn what is normal from an accepted reference. The keywords are those of `diagnose`, and:
+
+    Parameters
+    ----------
+    period : str, optional
+        The column that splits the reference into batches like those to come. Limits then come
+        from how much these vary. Without it, batches are taken to be random samples.
+    """
+    table, policy = Table.of(reference), policy or Policy()
+    setup = learn_setup(
+        table, formula, key=key, weights=weights, watch=watch, schema=schema, period=period
+    )
+    report = diagnose_with(table, setup, policy)
+    analysis = report.workings.analysis
+    if analysis is None or report.fit.df_residual < FEWEST_SPARE_ROWS:
+        raise DataError(f"The reference cannot be a baseline. {report.findings[0].summary}")
+    learnt = learn(analysis, periods_of(table, period), policy)
+    assert analysis.batch.encoded.encoder is not None
+    return Baseline(
+        setup=setup,
+        encoder=analysis.batch.encoded.encoder,
+        knowledge=learnt.knowledge,
+        standards=learnt.standards,
+        gaps=learnt.gaps,
+        fit=report.fit_without_cases or replace(report.fit, orthogonality={}),
+        policy=policy,
+        period=period,
+        advice=learnt.advice,
+        report=report,
+    )
+
+
+@cache
+def _adapter() -> TypeAdapter[Baseline]:
+    return TypeAdapter(Baseline)

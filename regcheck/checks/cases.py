@@ -1,0 +1,205 @@
+"""From flagged rows to cases: one per record, with its reasons, its lead and its group."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+import numpy as np
+import pandas as pd
+
+from regcheck.checks.batch import Batch
+from regcheck.checks.results import Case, Suspect
+from regcheck.checks.units import count, listed
+from regcheck.intake.validation import Validated
+from regcheck.models.encoding import Obstacle
+from regcheck.models.levels import label
+from regcheck.stats.arrays import Positions
+
+_COINCIDENCE = 1e-3  # Records must share a level less often than this by chance to be grouped.
+_LONGEST_QUOTE = 60
+
+
+class Cause(Enum):
+    RULE = auto()  # Breaks a rule of the schema, and is not fitted.
+    SOFT_RULE = auto()  # Breaks a rule that only warns.
+    UNSCORED = auto()  # The model can say nothing about it.
+    UNUSUAL = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Flag:
+    """Rows of the table that are queued on one ground, with each one's reason.
+
+    `ground` completes the phrase "N records ...", and quotes no value.
+    """
+
+    cause: Cause
+    columns: tuple[str, ...]
+    ground: str
+    rows: Positions
+    reasons: Sequence[str]
+
+    def without(self, rows: Positions) -> Flag:
+        stay = np.flatnonzero(~np.isin(self.rows, rows))
+        return replace(self, rows=self.rows[stay], reasons=[self.reasons[j] for j in stay])
+
+
+def rule_flags(validated: Validated) -> Iterator[Flag]:
+    for violation in validated.violations:
+        cause = Cause.RULE if violation.bars else Cause.SOFT_RULE
+        yield _cell_flag(validated, cause, violation.columns, violation.rule, violation.rows)
+
+
+def obstacle_flags(batch: Batch) -> Iterator[Flag]:
+    """Values that obey the schema, but that the model cannot take."""
+    for entry in batch.encoded.unfitted:
+        rule = {
+            Obstacle.UNDEFINED: f"leaves {entry.expression} undefined",
+            Obstacle.UNSEEN_LEVEL: "is a level that the reference never had",
+            Obstacle.NEGATIVE_WEIGHT: "is a negative weight",
+        }.get(entry.obstacle)
+        if rule:
+            yield _cell_flag(
+                batch.validated, Cause.UNSCORED, entry.columns, rule, np.flatnonzero(entry.rows)
+            )
+
+
+def _cell_flag(
+    validated: Validated, cause: Cause, columns: tuple[str, ...], rule: str, rows: Positions
+) -> Flag:
+    if not columns:
+        return Flag(cause, (), f"the row {rule}", rows, [f"The row {rule}."] * len(rows))
+    subject = listed(columns)
+    cells = [
+        ", ".join(map(_quoted, row))
+        for row in zip(*(validated.spelling(c, rows) for c in columns), strict=True)
+    ]
+    reasons = [
+        f"{subject} {rule} ({found})." if "missing" not in rule else f"{subject} {rule}."
+        for found in cells
+    ]
+    return Flag(cause, columns, f"{subject} {rule}", rows, reasons)
+
+
+def _quoted(cell: str) -> str:
+    return repr(cell if len(cell) <= _LONGEST_QUOTE else cell[:_LONGEST_QUOTE] + "...")
+
+
+def build_cases(
+    validated: Validated,
+    model_columns: Sequence[str],
+    flags: Sequence[Flag],
+    suspects: Mapping[int, Suspect],
+    impacts: Mapping[int, float],
+) -> list[Case]:
+    """One case for each flagged row, the greatest impact first. Rows are positions in the table."""
+    reasons: dict[int, list[str]] = defaultdict(list)
+    first: dict[int, Flag] = {}
+    for flag in flags:
+        for row, reason in zip(flag.rows.tolist(), flag.reasons, strict=True):
+            reasons[row].append(reason)
+            first.setdefault(row, flag)
+    if not reasons:
+        return []
+    rows = np.array(sorted(reasons))
+    names = dict.fromkeys([*model_columns, *(name for flag in flags for name in flag.columns)])
+    cells = {name: _canonical(validated, name, rows) for name in names if name in validated.cells}
+    own = {name: None if name in model_columns else set() for name in cells}
+    for flag in flags:
+        for name in flag.columns:
+            if (extra := own[name]) is not None:
+                extra.update(flag.rows.tolist())
+
+    found: dict[int, Suspect | None] = {}
+    values = {}
+    for j, row in enumerate(rows.tolist()):
+        values[row] = {n: cells[n][j] for n, extra in own.items() if extra is None or row in extra}
+        found[row] = suspects.get(row)
+        if first[row].cause is not Cause.UNUSUAL and first[row].columns:
+            column = first[row].columns[0]
+            found[row] = Suspect(
+                column=column, observed=_as_found(values[row][column], validated, column)
+            )
+    groups = _groups(validated, first, found)
+    keys = validated.keys.text(rows).tolist()
+    cases = [
+        Case(
+            key=key,
+            row=row + 1,
+            reasons=tuple(reasons[row]),
+            group=groups.get(row),
+            suspect=found[row],
+            impact=impacts.get(row, math.nan),
+            values=values[row],
+        )
+        for key, row in zip(keys, rows.tolist(), strict=True)
+    ]
+    return sorted(cases, key=lambda case: 0.0 if math.isnan(case.impact) else -case.impact)
+
+
+def _canonical(validated: Validated, name: str, rows: Positions) -> list[str]:
+    """Each value as it was understood, so that 1.50 and 1,5 agree; else as it was spelt."""
+    if name not in validated.columns:
+        return validated.spelling(name, rows)
+    parsed = validated.columns[name].take(rows)
+    cells = [label(value) for value in parsed.tolist()]
+    unread = np.flatnonzero(parsed.isna().to_numpy())
+    for j, spelling in zip(unread.tolist(), validated.spelling(name, rows[unread]), strict=True):
+        cells[j] = spelling
+    return cells
+
+
+def _as_found(text: str, validated: Validated, column: str) -> float | str | None:
+    if column in validated.columns and validated.columns[column].dtype.kind == "f":
+        try:
+            return float(text) if math.isfinite(float(text)) else text
+        except ValueError:
+            pass
+    return text or None
+
+
+def _groups(
+    validated: Validated, first: Mapping[int, Flag], suspects: Mapping[int, Suspect | None]
+) -> dict[int, str]:
+    """Name the records that seem to share a cause."""
+    members: dict[tuple[str, bool], list[int]] = defaultdict(list)
+    for row, flag in first.items():
+        suspect = suspects[row]
+        if flag.cause is not Cause.UNUSUAL:
+            level = (
+                f" ({_quoted(str(suspect.observed))})"
+                if suspect and "a level" in flag.ground
+                else ""
+            )
+            members[flag.ground + level, True].append(row)
+        elif suspect and suspect.hypothesis:
+            link = ":" if suspect.hypothesis.startswith(("a ", "the ", "two ")) else ""
+            members[f"{suspect.column}{link} {suspect.hypothesis}", True].append(row)
+        elif suspect and isinstance(suspect.observed, float) and suspect.expected is not None:
+            side = "high" if suspect.observed > suspect.expected else "low"
+            members[f"{suspect.column} too {side}", False].append(row)
+    levels = {n: c for n, c in validated.columns.items() if c.dtype == "category"}
+    groups = {}
+    for (cause, stands_alone), rows in members.items():
+        shared = _shared_level(levels, rows) if len(rows) > 2 else None
+        if len(rows) > 1 and (shared or stands_alone):
+            shared = None if shared and shared.split()[1] in cause.split() else shared
+            name = ", ".join(filter(None, [count(len(rows), "row"), shared, cause]))
+            groups |= dict.fromkeys(rows, name)
+    return groups
+
+
+def _shared_level(columns: Mapping[str, pd.Series], rows: list[int]) -> str | None:
+    """The rarest level that all the rows have, if that is no coincidence."""
+    shares: Counter[str] = Counter()
+    for name, column in columns.items():
+        codes = column.array.codes
+        code = codes[rows[0]]
+        if code >= 0 and np.all(codes[rows] == code):
+            shares[f"all {name} {column.array.categories[code]}"] = np.mean(codes == code)
+    rarest = min(shares, key=shares.__getitem__, default=None)
+    return rarest if rarest and shares[rarest] ** (len(rows) - 1) < _COINCIDENCE else None

@@ -1,0 +1,124 @@
+"""One table and no history: what is wrong with this model on this data?"""
+
+from __future__ import annotations
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from regcheck.checks.analysis import Analysis
+from regcheck.checks.assembly import Context, assemble, incomplete
+from regcheck.checks.batch import Batch, Names, Setup, check_cells, learn_setup
+from regcheck.checks.candidates import list_candidates
+from regcheck.checks.expectation import learn_expectation
+from regcheck.checks.features import View, learn_features
+from regcheck.checks.leads import commonest_cause
+from regcheck.checks.policy import Policy
+from regcheck.checks.ranges import Ranges
+from regcheck.checks.refit import Refit
+from regcheck.checks.report import Report
+from regcheck.checks.search import Residuals
+from regcheck.checks.standards import Standards
+from regcheck.checks.suspects import (
+    SHARED_CAUSE,
+    Sorted,
+    as_structure,
+    own_limits,
+    refine,
+    resistant_suspects,
+    settle,
+)
+from regcheck.intake.table import Table
+from regcheck.stats.arrays import Mask
+from regcheck.stats.fit import LEVERAGE_ONE
+
+
+def diagnose(
+    frame: pd.DataFrame | Table,
+    formula: str,
+    *,
+    key: Names = None,
+    weights: str | None = None,
+    watch: Names = None,
+    schema: object = None,
+    policy: Policy | None = None,
+) -> Report:
+    """Find the patterns that a model misses in a table, and the records that do not fit it.
+
+    Parameters
+    ----------
+    key : str or list of str, optional
+        What identifies a record. By default its row number, from 1.
+    weights : str, optional
+        The column of precision weights.
+    watch : list of str, optional
+        Columns outside the formula to search. By default every other usable column.
+    schema : pandera schema or path, optional
+        Types that it leaves open are inferred.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"x": [1, 2, 3, 4, 5], "y": [14, 16, 18, 20, 220]})
+    >>> suspect = diagnose(table, "y ~ x").cases[0].suspect
+    >>> suspect.expected, suspect.hypothesis
+    (22.0, '10 times too large')
+    """
+    table = Table.of(frame)
+    setup = learn_setup(table, formula, key=key, weights=weights, watch=watch, schema=schema)
+    return diagnose_with(table, setup, policy or Policy())
+
+
+def diagnose_with(table: Table, setup: Setup, policy: Policy) -> Report:
+    validated = check_cells(table, setup, {})
+    if set(validated.absent) & set(setup.required):
+        return incomplete(validated, setup, policy)
+    batch = Batch.of(validated, setup)
+    refit = Refit.of(batch.encoded) if batch.n_rows else None
+    analysis = _analyse(batch, refit, policy) if refit and refit.fit.solution.df_residual else None
+    return assemble(batch, refit, analysis, Context(policy=policy))
+
+
+def _analyse(batch: Batch, refit: Refit, policy: Policy) -> Analysis:
+    encoded, weights, solution = batch.encoded, batch.weights, refit.fit.solution
+    judge = own_limits(solution.df_residual - 1, policy.false_cases / batch.n_rows)
+    suspects = resistant_suspects(refit.fit, weights, judge, batch.floor)
+    suspects, plain = refine(refit.fit, weights, suspects, judge, batch.floor)
+
+    everyone = np.arange(batch.n_rows)
+    features = learn_features(
+        batch.setup.formula, batch.explanatory, plain.design, plain.solution, everyone
+    )
+    rounding = plain.solution.rounding * np.sqrt(plain.solution.n_used / plain.mass)
+    residuals = Residuals(
+        view=View(features, batch.explanatory, plain.design),
+        values=encoded.response,
+        weights=weights,
+        row_numbers=encoded.rows,
+        floor=max(batch.floor, 4 * rounding),
+        resolution=batch.resolution,
+    )
+    standards = Standards(
+        candidates=list_candidates(features, encoded, batch.n_rows),
+        budget=policy.false_alarms,
+        least_effect=policy.least_effect,
+        lacks_intercept=not encoded.design.intercept,
+    )
+    found = settle(residuals, standards, suspects, judge, plain=plain)
+
+    @cache
+    def analysis_of(found: Sorted) -> Analysis:
+        return Analysis(
+            batch=batch,
+            sorted=found,
+            learn=lambda: (
+                learn_expectation(residuals, ~found.suspects, found.search.patterns),
+                Ranges.of(batch, ~found.suspects),
+            ),
+            uncheckable=(refit.fit.leverage >= LEVERAGE_ONE) & ~found.suspects,
+        )
+
+    def has_cause(rows: Mask) -> bool:
+        return commonest_cause(analysis_of(found).records(np.flatnonzero(rows)))[1] >= SHARED_CAUSE
+
+    return analysis_of(as_structure(found, judge, has_cause, least_share=0.0))

@@ -1,0 +1,185 @@
+"""For each numeric field of a suspect record: if it alone is wrong, what should it have been?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regcheck.checks.batch import Batch
+from regcheck.checks.expectation import Expectation
+from regcheck.checks.features import SCALES, Features, View, on_scale
+from regcheck.checks.ranges import Ranges
+from regcheck.stats.arrays import Positions, Vector
+
+_HOPELESS = 1e12  # Stands for a surprise that cannot be computed.
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """What the rest of each record says about one of its fields.
+
+    Attributes
+    ----------
+    mean, deviation : ndarray
+        Of the field on the formula's scale, to which `forward` takes a value.
+    surprise : ndarray
+        How unlikely the rest of the record is, as a chi-squared. Low if this field is the fault.
+    """
+
+    name: str
+    observed: Vector
+    mean: Vector
+    deviation: Vector
+    surprise: Vector
+    whole: bool
+    forward: Callable[[Vector], Vector]
+    backward: Callable[[Vector], Vector]
+
+    def deviates(self, values: Vector) -> Vector:
+        """How many standard deviations each value is from what is expected."""
+        return np.nan_to_num((self.forward(values) - self.mean) / self.deviation, nan=1e6).clip(
+            -1e6, 1e6
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """Some rows of a batch, which can be scored again with other values in them."""
+
+    batch: Batch
+    features: Features
+    expectation: Expectation
+    ranges: Ranges
+    columns: dict[str, Any]
+    n_rows: int
+
+    @classmethod
+    def of(
+        cls,
+        batch: Batch,
+        features: Features,
+        expectation: Expectation,
+        ranges: Ranges,
+        rows: Positions,
+    ) -> Records:
+        columns = {name: values[rows] for name, values in batch.columns.items()}
+        return cls(batch, features, expectation, ranges, columns, len(rows))
+
+    def take(self, rows: Positions) -> Records:
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return replace(self, columns=columns, n_rows=len(rows))
+
+    def changed(self, values: dict[str, Vector]) -> Records:
+        return replace(self, columns=self.columns | values)
+
+    def residuals(self) -> tuple[Vector, Vector]:
+        """From the expectation, with the standard deviation of the noise."""
+        setup, encoder = self.batch.setup, self.batch.encoded.encoder
+        assert encoder is not None
+        weights = None if setup.weights is None else self.columns[setup.weights]
+        encoded = encoder.encode(self.columns, self.n_rows, weights=weights)
+        view = View(
+            self.features, self.columns, replace(encoded.design, intercept=True), encoded.rows
+        )
+        scored = self.expectation.score(view, encoded.response, encoded.weights)
+        # Far outside the range the fit's own error is huge, and would excuse anything.
+        variances = scored.variances + np.minimum(scored.errors, scored.variances)
+        return encoded.scatter(scored.residuals), encoded.scatter(np.sqrt(variances))
+
+    def surprise(self) -> Vector:
+        residuals, deviations = self.residuals()
+        distance = self._distance(self.ranges.standardised(self.columns))
+        return np.nan_to_num(distance + (residuals / deviations) ** 2, nan=_HOPELESS)
+
+    def fields(self) -> list[Field]:
+        """The response first, then each numeric predictor."""
+        scores = self.ranges.standardised(self.columns)
+        names = list(self.ranges.predictors)
+        response = self.batch.setup.formula.responses[0]
+        others = [
+            self._predictor(j, name, scores) for j, name in enumerate(names) if name != response
+        ]
+        return [self._response(response, scores), *others]
+
+    def _distance(self, scores: Vector) -> Vector:
+        if not len(scores):
+            return np.zeros(self.n_rows)
+        return np.einsum("ij,ij->j", scores, self.ranges.precision @ scores)
+
+    def _response(self, name: str, scores: Vector) -> Field:
+        encoder = self.batch.encoded.encoder
+        assert encoder is not None
+        expression, observed = encoder.formula.response, self.columns[name]
+        assert expression is not None
+
+        def forward(values: Vector) -> Vector:
+            return expression.evaluate(self.columns | {name: values}, encoder.state)[
+                expression.text
+            ]
+
+        function = expression.function_of_column
+        if expression.bare_column or (function and function in SCALES):
+            backward = SCALES[function][1]
+        else:
+            backward = _inverse(forward, self.ranges.response.seen, self.n_rows)
+        residuals, deviations = self.residuals()
+        mean, surprise = forward(observed) - residuals, self._distance(scores)
+        whole = self.ranges.response.whole
+        return Field(name, observed, mean, deviations, surprise, whole, forward, backward)
+
+    def _predictor(self, j: int, name: str, scores: Vector) -> Field:
+        """Start from what the other predictors imply, and move as far as the response asks.
+
+        These are Gauss-Newton steps through the real formula, so any transform of the field works.
+        """
+        field, precision = self.ranges.predictors[name], self.ranges.precision
+        backward = SCALES[field.scale][1]
+        scores = scores.copy()
+        scores[j] = 0
+        scores[j] = -(precision[j] @ scores) / precision[j, j]
+        prior, variance = field.mean + field.spread * scores[j], field.spread**2 / precision[j, j]
+        twice = self.take(np.tile(np.arange(self.n_rows), 2))
+        step = (field.seen[1] - field.seen[0]) / 20
+        mean = prior
+        for _ in range(2):
+            at = np.clip(mean, field.seen[0], field.seen[1] - step)
+            residuals, deviations = twice.changed(
+                {name: backward(np.append(at, at + step))}
+            ).residuals()
+            residual, noise = residuals[: self.n_rows], deviations[: self.n_rows] ** 2
+            slope = (residual - residuals[self.n_rows :]) / step
+            gap, total = residual - slope * (prior - at), noise + variance * slope**2
+            mean = np.where(np.isnan(gap), prior, prior + variance * slope * gap / total)
+        return Field(
+            name,
+            self.columns[name],
+            mean,
+            np.sqrt(variance * np.nan_to_num(noise / total, nan=1.0)),
+            np.nan_to_num(self._distance(scores) + gap**2 / total, nan=_HOPELESS),
+            field.whole,
+            lambda values: on_scale(values, field.scale),
+            backward,
+        )
+
+
+def _inverse(
+    forward: Callable[[Vector], Vector], seen: tuple[float, float], n_rows: int
+) -> Callable[[Vector], Vector]:
+    """Invert a response such as ``log(y + 1)`` by bisection, near the values seen."""
+    width = seen[1] - seen[0]
+    rising = forward(np.full(n_rows, seen[1])) > forward(np.full(n_rows, seen[0]))
+
+    def backward(targets: Vector) -> Vector:
+        low = np.full(n_rows, seen[0] / 100 if seen[0] > 0 else seen[0] - 10 * width)
+        high = np.full(n_rows, seen[1] + 10 * width)
+        for _ in range(50):
+            middle = (low + high) / 2
+            values = forward(middle)
+            too_high = np.where(np.isnan(values), middle > seen[0], (values > targets) == rising)
+            low, high = np.where(too_high, low, middle), np.where(too_high, middle, high)
+        return (low + high) / 2
+
+    return backward

@@ -1,0 +1,207 @@
+"""The findings that are not patterns, and the verdict. Each finding says what it does to the gate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from regcheck.checks.advice import finding
+from regcheck.checks.batch import Batch
+from regcheck.checks.cases import Cause, Flag
+from regcheck.checks.policy import HoldReason, Policy
+from regcheck.checks.refit import Refit
+from regcheck.checks.results import Case, Finding, Severity, Verdict
+from regcheck.checks.units import Units, count, listed
+from regcheck.intake.validation import Validated
+from regcheck.models.encoding import Obstacle
+from regcheck.stats.fit import in_aliases
+
+FEWEST_SPARE_ROWS = 5  # Rows beyond the model's rank, below which a batch cannot pass.
+_MOSTLY_UNFITTED = 0.5
+_LEAST_JUMP = 0.05  # In the share of unfitted rows.
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """A finding, and the verdict that it calls for on its own."""
+
+    finding: Finding
+    verdict: Verdict
+
+    @classmethod
+    def of(cls, found: Finding, reason: HoldReason, policy: Policy) -> Ruling:
+        if found.severity is Severity.CRITICAL and reason in policy.holds:
+            return cls(found, Verdict.HOLD)
+        return cls(found, Verdict.WARN if found.alerts else Verdict.PASS)
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The largest shares of rows that were waiting, or lacked a predictor, in the reference."""
+
+    waiting: float = 0.0
+    missing: float = 0.0
+
+
+def verdict_of(rulings: Sequence[Ruling]) -> tuple[Verdict, str]:
+    """The gravest verdict, and its reason without any value from the data."""
+    for verdict in (Verdict.UNCHECKED, Verdict.HOLD, Verdict.WARN):
+        for ruling in rulings:
+            if ruling.verdict is verdict:
+                return verdict, ruling.finding.brief
+    return Verdict.PASS, "No pattern and no record needs attention."
+
+
+def severity(critical: bool) -> Severity:
+    return Severity.CRITICAL if critical else Severity.WARNING
+
+
+def unchecked(kind: str, columns: Sequence[str], summary: str, brief: str | None = None) -> Ruling:
+    return Ruling(finding(kind, columns, Severity.CRITICAL, summary, brief), Verdict.UNCHECKED)
+
+
+def on_table(validated: Validated, required: Sequence[str], policy: Policy) -> Iterator[Ruling]:
+    missing = [name for name in validated.absent if name in required]
+    if missing:
+        yield unchecked(
+            "schema",
+            missing,
+            f"The batch lacks the {'column' if len(missing) == 1 else 'columns'} {listed(missing)}.",
+        )
+    for columns, rule in validated.table_faults:
+        text = f"{'The column ' + listed(columns) if columns else 'The table'} {rule}."
+        yield Ruling.of(finding("schema", columns, Severity.CRITICAL, text), "rules", policy)
+
+
+def on_flags(flags: Sequence[Flag], n_received: int, policy: Policy) -> Iterator[Ruling]:
+    """One finding for the broken rules, and one for the rows that the model cannot score."""
+    grounds: tuple[tuple[Cause, HoldReason, float, str], ...] = (
+        (Cause.RULE, "rules", policy.broken_share, "broke the schema"),
+        (Cause.UNSCORED, "unscored", policy.unscored_share, "could not be scored"),
+        (Cause.SOFT_RULE, "rules", 1.0, "broke a rule that only warns"),
+    )
+    for cause, reason, tolerated, phrase in grounds:
+        own = sorted((f for f in flags if f.cause is cause), key=lambda flag: -len(flag.rows))
+        if own:
+            n_rows = len(np.unique(np.concatenate([flag.rows for flag in own])))
+            parts = [f.ground + f" ({len(f.rows):,})" * (len(own) > 1) for f in own]
+            text = f"{count(n_rows, 'record')} {phrase}: {listed(parts, 4)}."
+            columns = dict.fromkeys(name for flag in own for name in flag.columns)
+            # A record that only lacks neighbours has done nothing wrong.
+            counted = sum(
+                len(flag.rows) for flag in own if flag.columns or cause is not Cause.UNSCORED
+            )
+            grave = min(counted, n_rows) > tolerated * n_received
+            yield Ruling.of(
+                finding(
+                    "schema" if columns or counted else "records",
+                    list(columns),
+                    severity(grave),
+                    text,
+                ),
+                reason,
+                policy,
+            )
+
+
+def on_records(
+    cases: Sequence[Case], moved: float, sigma: float, units: Units, policy: Policy
+) -> Ruling:
+    """`moved` is how far the cases together move the other rows' fitted values."""
+    effect = moved / sigma
+    columns = dict.fromkeys(case.suspect.column for case in cases if case.suspect)
+    causes = [
+        f"{c.suspect.column}, {c.suspect.hypothesis}"
+        for c in cases
+        if c.suspect and c.suspect.hypothesis
+    ]
+    one = len(cases) == 1
+    text = f"{count(len(cases), 'record')} {'stands' if one else 'stand'} out"
+    if causes and 2 * causes.count(cause := max(sorted(set(causes)), key=causes.count)) > len(
+        cases
+    ):
+        text += f" ({'mostly ' * (causes.count(cause) < len(cases))}{cause})"
+    if effect >= policy.least_effect:
+        text += f", and {'moves' if one else 'together they move'} the fitted {units.name} by typically {units.amount(moved)}."
+    else:
+        text += f", but {'does' if one else 'do'} not move the fit materially."
+    found = finding(
+        "records", list(columns), severity(effect >= policy.least_effect), text, effect=effect
+    )
+    return Ruling.of(found, "records", policy)
+
+
+def on_gaps(batch: Batch, statuses: dict[str, int], usual: Gaps | None) -> Iterator[Ruling]:
+    """Rows that are unfitted but not queued: are there more of them than usual?"""
+    received = batch.encoded.n_received
+    for obstacle, phrase, before in (
+        (Obstacle.WAITING, "have no response yet", usual and usual.waiting),
+        (Obstacle.MISSING, "lack a value that the model needs", usual and usual.missing),
+    ):
+        n_rows = statuses.get(obstacle, 0)
+        if not n_rows:
+            continue
+        share, before = n_rows / received, before or 0.0
+        surprising = special.bdtrc(n_rows - 1, received, before) < 1e-4
+        jump = usual is not None and surprising and share > before + max(_LEAST_JUMP, before / 4)
+        if jump or (obstacle is Obstacle.MISSING and before == 0):
+            entries = [e for e in batch.encoded.unfitted if e.obstacle is obstacle]
+            columns = list(dict.fromkeys(name for entry in entries for name in entry.columns))
+            text = f"{n_rows:,} of {count(received, 'row')} {phrase} ({listed(columns)})"
+            text += f"; in the reference at most {before:.1%} did." if usual else "."
+            yield Ruling(finding("schema", columns, Severity.WARNING, text), Verdict.WARN)
+
+
+def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -> Iterator[Ruling]:
+    """Whether there is enough to judge by. A batch that is `held` anyway needs less."""
+    fitted, received = batch.n_rows, batch.encoded.n_received
+    weightless = sum(
+        np.count_nonzero(e.rows)
+        for e in batch.encoded.unfitted
+        if e.obstacle is Obstacle.ZERO_WEIGHT
+    )
+    spare = refit.fit.solution.df_residual if refit else 0
+    usable = f"{fitted:,} of {count(received, 'row')} can be fitted"
+    if spare < (1 if held else FEWEST_SPARE_ROWS):
+        needed = batch.encoded.design.width + FEWEST_SPARE_ROWS
+        yield unchecked("design", (), f"Not enough data: {usable}, and the model needs {needed}.")
+    elif fitted < _MOSTLY_UNFITTED * (received - weightless) and not held:
+        yield unchecked("design", (), f"Not enough data: only {usable}.")
+    if refit is None or spare < 1:
+        return
+    solution = refit.fit.solution
+    if solution.exact and not monitoring:
+        text = "The fit is exact: the response is computed from the predictors, or is constant."
+        yield Ruling(
+            finding("design", batch.setup.formula.responses, Severity.WARNING, text), Verdict.WARN
+        )
+    aliases = refit.diagnostics.model_.aliases_
+    if len(aliases) and not monitoring:
+        names = [name for name, j in batch.encoded.names.items() if solution.aliased[j]]
+        involved = solution.aliased | in_aliases(refit.fit.design, aliases)
+        columns = list(
+            dict.fromkeys(
+                c
+                for t in batch.encoded.terms
+                if involved[list(t.positions)].any()
+                for c in t.columns
+            )
+        )
+        brief = (
+            f"The terms in {listed(columns)} are aliased: the rows cannot tell their effects apart."
+        )
+        text = f"{brief} {listed(names)} got no coefficient."
+        yield Ruling(finding("design", columns, Severity.WARNING, text, brief), Verdict.WARN)
+
+
+def on_absent_watch(columns: Sequence[str]) -> Ruling:
+    text = f"The batch lacks the watched {'column' if len(columns) == 1 else 'columns'} {listed(columns)}."
+    return Ruling(finding("schema", columns, Severity.WARNING, text), Verdict.WARN)
+
+
+def on_extrapolation(column: str, share: float) -> Ruling:
+    text = f"In {share:.0%} of the rows, {column} is far outside the reference's range, where the model is untried."
+    return Ruling(finding("design", [column], Severity.WARNING, text), Verdict.WARN)

@@ -1,0 +1,152 @@
+"""A batch against a baseline: records first, then patterns in the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from regcheck.checks.advice import finding
+from regcheck.checks.analysis import Analysis
+from regcheck.checks.batch import Batch
+from regcheck.checks.expectation import Expectation
+from regcheck.checks.features import Features, View
+from regcheck.checks.fields import Records
+from regcheck.checks.leads import commonest_cause
+from regcheck.checks.ranges import Ranges
+from regcheck.checks.results import Severity
+from regcheck.checks.search import Residuals
+from regcheck.checks.standards import Standards
+from regcheck.checks.suspects import MANY, SHARED_CAUSE, as_structure, resistant_suspects, settle
+from regcheck.stats.arrays import Mask, Vector
+from regcheck.stats.fit import Fit
+from regcheck.stats.tails import Tails
+
+_OFF = 3.0  # Standard deviations. If most rows are this far off, a whole column may be wrong.
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Knowledge:
+    """What the reference showed about single rows. `floor` is its rounding noise."""
+
+    features: Features
+    expectation: Expectation
+    ranges: Ranges
+    tails: Tails
+    floor: float
+
+
+class Scoring:
+    """A batch's rows against the frozen baseline, which bad rows cannot mask."""
+
+    def __init__(self, batch: Batch, knowledge: Knowledge) -> None:
+        self.batch, self.knowledge, encoded = batch, knowledge, batch.encoded
+        self.view = View(
+            knowledge.features, batch.explanatory, replace(encoded.design, intercept=True)
+        )
+        self.scored = knowledge.expectation.score(self.view, encoded.response, encoded.weights)
+        self.scores = np.where(
+            self.scored.known, self.scored.residuals / self.scored.deviations, np.nan
+        )
+        self.far = knowledge.ranges.far(batch)
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        bends = self.scored.bends
+        return Residuals(
+            view=self.view,
+            values=self.scored.residuals,
+            weights=self.scored.deviations**-2,
+            row_numbers=self.batch.encoded.rows,
+            misfit=bends if bends.any() else None,
+            floor=self.knowledge.floor,
+            resolution=self.batch.resolution,
+        )
+
+    def records(self, rows: Mask) -> Records:
+        known = self.knowledge
+        return Records.of(
+            self.batch, known.features, known.expectation, known.ranges, np.flatnonzero(rows)
+        )
+
+    def share_off(self) -> float:
+        off = np.abs(self.scores) > _OFF
+        return float(np.mean(np.any([off, *self.far.values()], axis=0)))
+
+
+def analyse(
+    batch: Batch, knowledge: Knowledge, standards: Standards, false_cases: float
+) -> Analysis:
+    scoring = Scoring(batch, knowledge)
+    if scoring.share_off() > 0.5 and (
+        repaired := _in_the_right_unit(scoring, standards, false_cases)
+    ):
+        return repaired
+    return _analyse(scoring, standards, false_cases)
+
+
+def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Analysis:
+    batch, knowledge, residuals = scoring.batch, scoring.knowledge, scoring.residuals
+    # Where much of the batch is outside the range, the range has moved: no record is at fault.
+    far = {name: rows for name, rows in scoring.far.items() if rows.mean() < MANY}
+    unknown = ~scoring.scored.known
+    aside = np.any([unknown, *far.values()], axis=0)
+
+    def judge(scores: Vector) -> Mask:
+        return knowledge.tails.beyond(scores, false_cases / batch.n_rows) | aside
+
+    def has_cause(rows: Mask) -> bool:
+        return commonest_cause(scoring.records(rows))[1] >= SHARED_CAUSE
+
+    suspects, frozen = judge(scoring.scores), scoring.scores
+    enough = batch.n_rows >= residuals.view.design.width + 10
+    if suspects.all() or (enough and suspects.mean() >= MANY and not has_cause(suspects)):
+        # The batch has moved as a whole, so its odd records are those far from its own fit.
+        own = Fit.of(residuals.view.design, residuals.values, residuals.weights)
+        suspects = resistant_suspects(
+            own, residuals.weights, judge, residuals.floor, least_scale=1.0
+        )
+        suspects, frozen = suspects & (not suspects.all()), None
+    found = settle(residuals, standards, suspects, judge, frozen=frozen)
+    found = as_structure(found, judge, has_cause, least_share=MANY)
+    return Analysis(
+        batch=batch,
+        sorted=replace(found, suspects=(found.suspects | aside) & ~unknown),
+        learn=lambda: (knowledge.expectation, knowledge.ranges),
+        uncheckable=unknown,
+        far=far,
+        extrapolated={
+            name: float(rows.mean()) for name, rows in scoring.far.items() if name not in far
+        },
+        expected=np.where(unknown, np.nan, batch.encoded.response - residuals.values),
+    )
+
+
+def _in_the_right_unit(
+    scoring: Scoring, standards: Standards, false_cases: float
+) -> Analysis | None:
+    """If one factor on one column mends nearly every row, report that and check the rest."""
+    batch = scoring.batch
+    lead, _ = commonest_cause(scoring.records(np.ones(batch.n_rows, dtype=bool)))
+    if not lead.recognised or np.isnan(lead.factor):
+        return None
+    name = lead.suspect.column
+    mended = batch.with_column(name, batch.validated.columns[name] / lead.factor)
+    if not np.array_equal(mended.encoded.rows, batch.encoded.rows):
+        return None
+    again = Scoring(mended, scoring.knowledge)
+    if again.share_off() > 1 - _NEARLY_ALL:
+        return None
+    text = (
+        f"Throughout the batch, {name} looks {lead.suspect.hypothesis}: its unit may have changed. "
+        "The other checks allow for that."
+    ).replace("looks the wrong sign: its unit", "has the wrong sign: its definition")
+    effect = (
+        float(np.sqrt(np.mean(scoring.scored.residuals**2))) / scoring.knowledge.expectation.sigma
+    )
+    shift = finding("shift", (), Severity.CRITICAL, text, effect=effect, p_value=0.0)
+    return replace(
+        _analyse(again, standards, false_cases), findings=(shift,), rescaled=(name, lead.factor)
+    )

@@ -1,0 +1,69 @@
+"""The reported refit, through the public estimators."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from regcheck.checks.results import FitSummary, TextbookTest
+from regcheck.models.encoding import Encoded
+from regcheck.models.row_diagnostics import RowDiagnostics
+from regcheck.stats.classical import classical_tests, variance_inflation
+from regcheck.stats.fit import Fit
+from regcheck.stats.least_squares import Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Refit:
+    """The fit to every row that can be fitted, suspects included."""
+
+    encoded: Encoded
+    diagnostics: RowDiagnostics
+    fit: Fit
+
+    @classmethod
+    def of(cls, encoded: Encoded) -> Refit:
+        assert encoded.encoder is not None
+        diagnostics = RowDiagnostics(encoded.encoder.text)
+        return cls(encoded, diagnostics, diagnostics.fit_encoded(encoded, remember=False))
+
+    def summary(self) -> FitSummary:
+        fit, encoded = self.fit, self.encoded
+        sums = fit.design.totals(fit.pulls)
+        terms = {term.name: term.positions for term in encoded.terms if term.positions}
+        return summarise(
+            fit.solution,
+            encoded.names,
+            vif=variance_inflation(fit, terms),
+            orthogonality={name: float(sums[j]) for name, j in encoded.names.items()},
+        )
+
+    def tests(self) -> tuple[TextbookTest, ...]:
+        """Curvature is tested for each term that is one numeric column."""
+        design, encoder = self.encoded.design, self.encoded.encoder
+        assert encoder is not None
+        numeric = {
+            term.name: design.dense[term.positions[0] - design.n_sparse]
+            for term in self.encoded.terms
+            if len(term.positions) == 1
+            and term.positions[0] >= design.n_sparse
+            and term.name in encoder.formula.factors
+        }
+        return tuple(
+            TextbookTest(**{f.name: getattr(test, f.name) for f in fields(test)})
+            for test in classical_tests(self.fit, numeric)
+        )
+
+
+def summarise(solution: Solution, names: dict[str, int], **extras: dict[str, float]) -> FitSummary:
+    estimates = np.where(solution.aliased, np.nan, solution.coefficients).tolist()
+    errors = solution.standard_errors().tolist()
+    return FitSummary(
+        coefficients={name: estimates[j] for name, j in names.items()},
+        standard_errors={name: errors[j] for name, j in names.items()},
+        rank=solution.rank,
+        df_residual=solution.df_residual,
+        sigma=solution.sigma,
+        **extras,
+    )

@@ -1,0 +1,84 @@
+"""A result, with the rows behind it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from regcheck.checks.results import Result
+from regcheck.errors import DataError
+from regcheck.models.row_diagnostics import COLUMNS
+from regcheck.stats.influence import dfbetas, hc3_standard_errors
+
+if TYPE_CHECKING:
+    from regcheck.checks.analysis import Analysis
+    from regcheck.checks.batch import Batch
+    from regcheck.checks.refit import Refit
+    from regcheck.intake.keys import Keys
+
+
+@dataclass(frozen=True, eq=False)
+class Workings:
+    """What a report was made from, as far as the check got."""
+
+    index: pd.Index
+    keys: Keys
+    batch: Batch | None = None
+    refit: Refit | None = None
+    analysis: Analysis | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Report(Result):
+    """The outcome of `diagnose` or `Baseline.check`. See `Result` for the stored fields."""
+
+    workings: Workings = field(compare=False)
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """One row per input row, in input order: its key, its status and the refit's measures.
+
+        Against a baseline, `expected` and `score` say what the baseline makes of the row.
+        """
+        work = self.workings
+        values = np.full((len(work.index), len(COLUMNS)), np.nan)
+        if work.refit is not None:
+            values = work.refit.diagnostics.measure(work.refit.encoded, work.refit.fit)
+        table = pd.DataFrame(values, columns=list(COLUMNS), copy=False)
+        status = (
+            "not checked" if work.batch is None else work.batch.encoded.statuses().astype("str")
+        )
+        table.insert(0, "status", status)
+        table.insert(0, "key", work.keys.text())
+        if work.analysis is not None and work.analysis.expected is not None:
+            scatter = work.analysis.batch.encoded.scatter
+            table["expected"] = scatter(work.analysis.expected)
+            table["score"] = scatter(work.analysis.sorted.scores)
+        return table.set_axis(work.index)
+
+    def dfbetas(self) -> pd.DataFrame:
+        """How far each row moves each coefficient, in standard errors, as R's ``dfbetas``."""
+        refit = self._refit()
+        names = refit.encoded.names
+        values = refit.encoded.scatter(dfbetas(refit.fit)[:, list(names.values())])
+        return pd.DataFrame(values, self.workings.index, list(names))
+
+    def standard_errors(self, covariance: Literal["classical", "hc3"] = "classical") -> pd.Series:
+        refit = self._refit()
+        robust = {"classical": False, "hc3": True}[covariance]
+        errors = hc3_standard_errors(refit.fit) if robust else refit.fit.solution.standard_errors()
+        return pd.Series({name: errors[j] for name, j in refit.encoded.names.items()})
+
+    def _refit(self) -> Refit:
+        if self.workings.refit is None:
+            raise DataError(f"There is no fit. {self.reason}")
+        return self.workings.refit
+
+    def __repr__(self) -> str:
+        lines = [f"{self.verdict}: {self.reason}"]
+        lines += [f"- {f.title} ({f.severity}): {f.summary}" for f in self.findings]
+        return "\n".join(lines)

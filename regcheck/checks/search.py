@@ -1,0 +1,240 @@
+"""The search for patterns, stage by stage, so that one fault is reported once.
+
+1. Structure that a refit cannot take up: bends, groups, interactions, omitted columns.
+2. Bands, or else changes in spread, in what is left. A change in spread also stretches the
+   model's known misfit, so the first stage is then run again with that allowed for.
+3. Structure along the rows' order. It comes late, so that no other finding depends on the order.
+4. Against a baseline: changed coefficients that those do not explain, and last a shift.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regcheck.checks.candidates import Candidate, Stage, joint_basis
+from regcheck.checks.features import FITTED, View
+from regcheck.checks.selection import Pattern, Selection, look, select
+from regcheck.checks.standards import Standards
+from regcheck.checks.whole_batch import WholeBatch, residual_sizes
+from regcheck.stats.arrays import Mask, Positions, Vector
+from regcheck.stats.design import Design
+from regcheck.stats.fit import LEVERAGE_ONE, Fit, aliases_of, estimable
+from regcheck.stats.patterns import Evidence
+from regcheck.stats.spread import fit_log_spread
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Residuals:
+    """What patterns are sought in.
+
+    Attributes
+    ----------
+    view : View
+        Its design has an intercept even if the model has none.
+    values : ndarray
+        The response, less whatever a baseline expects of it.
+    weights : ndarray
+        The precision of each value.
+    row_numbers : ndarray
+        Each row's position in the table as it was received.
+    misfit : ndarray, optional
+        The part of the expectation that the baseline's straight model misses.
+    floor : float
+        The size of a value that is only rounding noise.
+    resolution : float
+        The step in which the response is recorded.
+    """
+
+    view: View
+    values: Vector
+    weights: Vector
+    row_numbers: Positions
+    misfit: Vector | None = None
+    floor: float = 0.0
+    resolution: float = 0.0
+
+
+def deleted_scores(fit: Fit, weights: Vector, residuals: Vector, least_sigma: float) -> Vector:
+    """Each residual in standard deviations of its prediction from the other counted rows.
+
+    `weights` holds every row's precision, also where the fit gave it none. NaN where the other
+    rows cannot predict it.
+    """
+    solution = fit.solution
+    counted = np.ones(len(weights), dtype=bool) if fit.weights is None else fit.weights > 0
+    leverage = fit.distance * weights
+    slack = np.where(counted, np.where(leverage < LEVERAGE_ONE, 1 - leverage, np.nan), 1 + leverage)
+    squares = residuals**2 * weights / slack
+    rss = residuals @ fit.weigh(residuals)
+    df = np.maximum(solution.df_residual - counted, 1)
+    variance = np.maximum(np.where(counted, rss - squares, rss) / df, least_sigma**2)
+    scores = np.copysign(np.sqrt(squares / variance), residuals)
+    if solution.aliased.any() and not counted.all():
+        others = np.flatnonzero(~counted)
+        aliases = aliases_of(solution, fit.design, fit.weights)
+        scores[others[~estimable(fit.design.take(others), aliases)]] = np.nan
+    return scores
+
+
+class Search:
+    """One search among the `counted` rows. `plain` is their fit on the model, if already made."""
+
+    def __init__(
+        self, residuals: Residuals, counted: Mask, standards: Standards, plain: Fit | None = None
+    ) -> None:
+        self.residuals, self.counted, self.standards = residuals, counted, standards
+        self.view, self.base = residuals.view, residuals.view.design
+        self.precisions = residuals.weights
+        self.band_offsets: Vector | float = 0.0
+        self.first_look: dict[Candidate, Evidence] = {}
+        self.plain = plain or Fit.of(self.base, residuals.values, self.weights)
+        spread = math.sqrt(self.plain.solution.rss / self.plain.mass)
+        self.unit = standards.sigma or max(spread, residuals.floor)
+        self.patterns: list[Pattern] = []
+        self.fit = self.plain
+
+    @property
+    def weights(self) -> Vector:
+        return self.precisions * self.counted
+
+    @property
+    def floor(self) -> float:
+        """Rounding noise in a weighted residual."""
+        return self.residuals.floor * math.sqrt(self.plain.mass / self.plain.solution.n_used)
+
+    @property
+    def alerting(self) -> list[Pattern]:
+        return [pattern for pattern in self.patterns if pattern.alerts]
+
+    def run(self) -> Search:
+        structure = self._select(Stage.STRUCTURE, self.plain)
+        whole = WholeBatch(self.standards, self.counted, self.unit, self.first_look)
+        others: list[Pattern] = []
+        stretched: tuple[Vector, ...] = ()
+        if self._has_noise(structure.fit):
+            others = self._bands_or_spread(structure.fit, whole)
+        if self.precisions is not self.residuals.weights:
+            if self.residuals.misfit is not None:
+                widening = np.sqrt(self.residuals.weights / self.precisions)
+                misfit = self.residuals.misfit - self.plain.explained(self.residuals.misfit)
+                stretched = (misfit * (widening - 1),)
+            design = self.base + Design(self.view.n_rows, dense=stretched)
+            structure = self._select(
+                Stage.STRUCTURE, Fit.of(design, self.residuals.values, self.weights)
+            )
+        self.fit = structure.fit
+        order = whole.order(self.fit) if self._has_noise(self.fit) else None
+        others += [order] if order else []
+        steps = tuple(p.shape for p in others if p is order and p.alerts and p.shape.any())
+
+        found = _merged(structure.patterns)
+        if self.standards.norms is not None:
+            changes = self._coefficients(structure.patterns, (*stretched, *steps))
+            self.fit, found = changes.fit, found + _merged(changes.patterns)
+            others += whole.shift(self.fit, found + others, self.view)
+        else:
+            if steps:
+                design = self.fit.design + Design(self.view.n_rows, dense=steps)
+                self.fit = Fit.of(design, self.fit.response, self.fit.weights)
+            if self.standards.lacks_intercept:
+                others += whole.missing_intercept(replace(self.base, intercept=False), self.plain)
+        clues = [structure.clue] if structure.clue and not any(p.alerts for p in others) else []
+        self.patterns = sorted(found + others + clues, key=lambda p: (not p.alerts, -p.strength))
+        return self
+
+    def scores(self) -> Vector:
+        """Each row's standardised residual, with the patterns allowed for."""
+        # A baseline's weights make the noise 1, and a quieter batch must not tighten its limits.
+        least = 1.0 if self.standards.norms is not None else max(self.floor, 1e-150)
+        return deleted_scores(
+            self.fit, self.precisions, self.fit.residuals - self.band_offsets, least
+        )
+
+    def survey(self) -> dict[Candidate, Evidence]:
+        """The evidence on every candidate, with no pattern taken out."""
+        whole = WholeBatch(self.standards, self.counted, self.unit, self.first_look)
+        level = Fit.of(
+            Design(self.view.n_rows, intercept=True), self.residuals.values, self.weights
+        )
+        sizes, mean_size = residual_sizes(self.plain, self.floor)
+        fits = {Stage.STRUCTURE: self.plain, Stage.SPREAD: sizes, Stage.COEFFICIENTS: level}
+        for stage, fit in fits.items():
+            self.first_look |= {c: look(fit, self.view, c) for c in self._candidates(stage)}
+        whole.overall_spread(sizes, mean_size)
+        whole.order(self.plain)
+        whole.shift(level, [], self.view)
+        return self.first_look
+
+    def _candidates(self, stage: Stage) -> list[Candidate]:
+        return [
+            candidate
+            for candidate in self.standards.candidates
+            if candidate.stage is stage and all(map(self.view.has, candidate.features))
+        ]
+
+    def _select(self, stage: Stage, fit: Fit) -> Selection:
+        unit, floor = (1.0, 0.0) if stage is Stage.SPREAD else (self.unit, self.floor)
+        return select(fit, self.view, self._candidates(stage), self.standards, unit, floor)
+
+    def _has_noise(self, fit: Fit) -> bool:
+        solution = fit.solution
+        return not solution.exact and solution.rss > solution.n_used * self.floor**2
+
+    def _bands_or_spread(self, fit: Fit, whole: WholeBatch) -> list[Pattern]:
+        """Also sets the bands' offsets, or the precisions that the change in spread implies."""
+        sizes, mean_size = residual_sizes(fit, self.floor)
+        overall = whole.overall_spread(sizes, mean_size)
+        bands = whole.bands(fit, overall, self.residuals.resolution)
+        if bands and bands.alerts:
+            self.band_offsets = bands.shape
+            return [bands]
+        selection = self._select(Stage.SPREAD, sizes)
+        found = selection.patterns + ([overall] if overall and overall.alerts else [])
+        # Any change in spread moves the overall level a little, and the reverse.
+        found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]
+        if self.spread_forms_of(found):
+            assert sizes.weights is not None
+            basis = joint_basis(self.spread_forms_of(found), self.view)
+            logs = basis.times(fit_log_spread(basis, sizes.response, sizes.weights))
+            logs -= logs @ sizes.weights / sizes.mass
+            self.precisions = self.precisions * np.exp(-2 * np.clip(logs, -8, 8))
+        return found + [clue for clue in (bands, selection.clue) if clue and not found]
+
+    @staticmethod
+    def spread_forms_of(patterns: list[Pattern]) -> list[Candidate]:
+        return [form for p in patterns if p.candidate.stage is Stage.SPREAD for form in p.forms]
+
+    def _coefficients(self, structure: list[Pattern], shapes: tuple[Vector, ...]) -> Selection:
+        """Changed coefficients, other than those that come with the patterns already found."""
+        candidates = self._candidates(Stage.COEFFICIENTS)
+        design = Design(self.view.n_rows, intercept=True, dense=shapes)
+        for pattern in structure:
+            features = set(pattern.candidate.features)
+            implied = [c for c in candidates if features.issuperset(c.features)]
+            candidates = [c for c in candidates if c not in implied]
+            # A fault may have the basis's own shape, or only the part that a refit would leave.
+            absorbed = self.plain.explained(pattern.shape)
+            fitted = (self.view.value(FITTED),) if FITTED in features else ()
+            design += joint_basis(pattern.forms, self.view, parents=True)
+            design += joint_basis(implied, self.view) + Design(
+                design.n_rows, dense=(absorbed, *fitted)
+            )
+        fit = Fit.of(design, self.residuals.values, self.weights)
+        return select(fit, self.view, candidates, self.standards, self.unit, self.floor)
+
+
+def _merged(patterns: list[Pattern]) -> list[Pattern]:
+    """Fold into an interaction the trends of its own columns, which are part of the same fault."""
+    kept = []
+    for pattern in patterns:
+        own = set(pattern.candidate.features)
+        parts = [p for p in patterns if set(p.candidate.features) < own]
+        if not any(own < set(p.candidate.features) for p in patterns):
+            forms = tuple(form for p in (*parts, pattern) for form in p.forms)
+            effect = math.hypot(pattern.effect, *(p.effect for p in parts))
+            strength = pattern.strength + sum(p.strength for p in parts)
+            kept.append(replace(pattern, forms=forms, effect=effect, strength=strength))
+    return kept

@@ -1,0 +1,252 @@
+"""Forward selection: report the best explanation, and another only if it survives the first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from regcheck.checks.candidates import (
+    Candidate,
+    Form,
+    Stage,
+    basis_of,
+    forms_to_remove,
+    joint_basis,
+    parents_of,
+)
+from regcheck.checks.features import FITTED, View
+from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
+from regcheck.stats.arrays import Vector, sample_of
+from regcheck.stats.fit import Fit
+from regcheck.stats.patterns import Evidence, Outcome, assess, evidence_for, fragility
+
+_SCREEN_POWER = 80  # Expected chi-squared of the least effect in the sample that is screened.
+_PROMISING = math.log(0.01)
+_SHORTLIST = 6
+_CLIP = 3.5  # Standard deviations. A pattern must not rest on the few rows beyond this.
+_LEVEL_GAP = 5  # In least effects: one level this far off matters, however few its rows.
+_ECHO = 0.3  # A pattern this much smaller than an earlier one may be only what was left of it.
+_CLUE_ROWS = 30
+_CLUE_SHARE = 0.6
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pattern:
+    """A candidate that the residuals support.
+
+    Attributes
+    ----------
+    alerts : bool
+        False for a clue that is too small to matter, or rests on too few rows.
+    strength : float
+        Minus the log of the plain p-value: the one scale on which all explanations compete.
+    shape, net_shape : ndarray
+        The change in each row, as the basis gives it and after a refit of the model.
+    tested : ndarray
+        The values that it was found in.
+    """
+
+    candidate: Candidate
+    outcome: Outcome
+    alerts: bool
+    effect: float
+    log_p: float
+    strength: float
+    shape: Vector
+    net_shape: Vector
+    tested: Vector = field(default_factory=lambda: np.zeros(0))
+    forms: tuple[Candidate, ...] = ()
+    alternatives: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Selection:
+    """The patterns found in one stage, and the fit with them taken out."""
+
+    fit: Fit
+    patterns: list[Pattern] = field(default_factory=list)
+    clue: Pattern | None = None
+
+
+def select(
+    fit: Fit,
+    view: View,
+    candidates: Sequence[Candidate],
+    standards: Standards,
+    unit: float,
+    floor: float = 0.0,
+) -> Selection:
+    """Find the patterns in a fit's residuals.
+
+    Effects are measured in `unit`. Weighted residuals no larger than `floor` are rounding noise.
+    """
+    selection = Selection(fit)
+    remaining = list(candidates)
+    while remaining and len(selection.patterns) < standards.most_patterns:
+        solution = selection.fit.solution
+        if solution.exact or solution.rss <= solution.n_used * floor**2:
+            break
+        round_ = _Round(selection.fit, view, standards, unit)
+        remaining, tested = round_.test(remaining)
+        winner = round_.best(tested, selection.patterns)
+        if not selection.patterns:
+            selection.clue = None if winner else round_.clue(tested)
+        if winner is None:
+            break
+        forms = forms_to_remove(winner.candidate, candidates, view)
+        selection.patterns.append(replace(winner, forms=tuple(forms)))
+        remaining = [c for c in remaining if c.cause != winner.candidate.cause]
+        design = selection.fit.design + joint_basis(forms, view, parents=True)
+        selection.fit = Fit.of(design, fit.response, fit.weights)
+    reported = {name for pattern in selection.patterns for name in pattern.candidate.columns}
+    selection.patterns = [
+        replace(p, alternatives=tuple(name for name in p.alternatives if name not in reported))
+        for p in selection.patterns
+    ]
+    return selection
+
+
+def look(fit: Fit, view: View, candidate: Candidate) -> Evidence:
+    return evidence_for(fit, basis_of(candidate, view), parents_of(candidate, view))
+
+
+class _Round:
+    """One look at the candidates, against one fit."""
+
+    def __init__(self, fit: Fit, view: View, standards: Standards, unit: float) -> None:
+        self.fit, self.view, self.standards, self.unit = fit, view, standards, unit
+        self.evidence: dict[Candidate, Evidence] = {}
+
+    def test(self, candidates: list[Candidate]) -> tuple[list[Candidate], dict[Candidate, Outcome]]:
+        """The candidates worth another look in later rounds, and the outcomes on all the rows.
+
+        In a large table a sample is enough to rule most candidates out, because a pattern of the
+        least size is unmistakable in it. Levels are always tested in full, as they can be rare.
+        """
+        size = max(
+            round(_SCREEN_POWER / self.standards.least_effect**2), 20 * self.fit.design.width
+        )
+        outcomes: dict[Candidate, Outcome] = {}
+        shortlist = candidates
+        if self.fit.solution.n_used > 2 * size:
+            weights = self.fit.weights
+            used = np.arange(self.view.n_rows) if weights is None else np.flatnonzero(weights)
+            rows = sample_of(used, size)
+            fit, view = self.fit.take(rows), self.view.take(rows)
+            in_full = [c for c in candidates if c.form is Form.LEVELS]
+            outcomes = {
+                c: self._assess(c, look(fit, view, c)) for c in candidates if c not in in_full
+            }
+            least = self.standards.least_effect * self.unit / 2
+            promising = [c for c, o in outcomes.items() if o.log_p < _PROMISING and o.size > least]
+            promising.sort(key=lambda c: -_merit(c, outcomes[c]))
+            shortlist = in_full + promising[:_SHORTLIST]
+        self.evidence = {c: look(self.fit, self.view, c) for c in shortlist}
+        tested = {c: self._assess(c, evidence) for c, evidence in self.evidence.items()}
+        # A strong pattern can hide a weak one, so only a weak winner lets the rest be dropped.
+        outcomes |= tested
+        if any(outcome.share > 0.2 for outcome in tested.values()):
+            return candidates, tested
+        return [c for c in candidates if outcomes[c].log_p < _PROMISING], tested
+
+    def best(self, tested: dict[Candidate, Outcome], earlier: list[Pattern]) -> Pattern | None:
+        passing = [c for c, outcome in tested.items() if self._is_significant(c, outcome, outcome)]
+        passing.sort(key=lambda c: -_merit(c, tested[c]))
+        for candidate in passing:
+            outcome = tested[candidate]
+            if not self._matters(candidate, outcome) or (
+                not self.standards.thorough and _is_echo(candidate, outcome, earlier)
+            ):
+                continue
+            pattern = self._pattern(candidate, outcome)
+            if pattern.alerts:
+                margin = max(3.0, 0.15 * pattern.strength)
+                close = [c for c, o in tested.items() if -o.log_p > pattern.strength - margin]
+                close.sort(key=lambda c: tested[c].log_p)
+                others = dict.fromkeys(name for rival in close for name in rival.columns)
+                return replace(pattern, alternatives=tuple(others))
+        return None
+
+    def clue(self, tested: dict[Candidate, Outcome]) -> Pattern | None:
+        """A pattern that is real but small; or in a handful of rows, striking but unproven."""
+        few = self.fit.solution.n_used <= _CLUE_ROWS and self.standards.norms is None
+        clues = [
+            candidate
+            for candidate, outcome in tested.items()
+            if (few and outcome.df <= 2 and outcome.share > _CLUE_SHARE)
+            or (
+                self._is_significant(candidate, outcome, outcome)
+                and not self._matters(candidate, outcome)
+            )
+        ]
+        if not clues:
+            return None
+        best = max(clues, key=lambda c: (bool(c.columns), round(tested[c].share, 6) / tested[c].df))
+        return replace(self._pattern(best, tested[best]), alerts=False)
+
+    def _assess(self, candidate: Candidate, evidence: Evidence) -> Outcome:
+        return assess(evidence, self.standards.norm(candidate), by_cell=candidate.by_cell)
+
+    def _is_significant(self, candidate: Candidate, plain: Outcome, guarded: Outcome) -> bool:
+        periods = self.standards.log_p_of_periods(candidate, plain, self.fit.solution.n_used)
+        return plain.df_noise >= FEWEST_SPARE_ROWS and self.standards.is_significant(
+            candidate, guarded.log_p, periods
+        )
+
+    def _matters(self, candidate: Candidate, outcome: Outcome) -> bool:
+        least = self.standards.least_effect * self.unit
+        if outcome.size >= least or candidate.form is not Form.LEVELS:
+            return outcome.size >= least
+        assert outcome.cell_scores is not None
+        evidence, cell = self.evidence[candidate], int(np.argmax(np.abs(outcome.cell_scores)))
+        gap = abs(evidence.gram[cell] @ outcome.change) / evidence.gram[cell, cell]
+        return gap * (1 - 2 / abs(outcome.cell_scores[cell])) >= _LEVEL_GAP * least
+
+    def _pattern(self, candidate: Candidate, outcome: Outcome) -> Pattern:
+        """Work out the shape, and test it again with a variance that trusts the model less."""
+        fit, basis = self.fit, basis_of(candidate, self.view)
+        shape = basis.times(outcome.change)
+        if (parents := parents_of(candidate, self.view)) is not None:
+            fit = Fit.of(fit.design + parents, fit.response, fit.weights)
+        net = shape - fit.explained(shape)
+        direction = net if fit.weights is None else net * np.sqrt(fit.weights)
+        df = max(fit.solution.df_residual, 1)
+        guarded = outcome.deflated(fragility(direction, fit.weighted_residuals, df, _CLIP))
+        periods = self.standards.log_p_of_periods(candidate, outcome, fit.solution.n_used)
+        return Pattern(
+            candidate=candidate,
+            outcome=outcome,
+            alerts=self._is_significant(candidate, outcome, guarded),
+            effect=outcome.size / self.unit,
+            log_p=max(guarded.log_p, periods)
+            if outcome.df_noise >= FEWEST_SPARE_ROWS
+            else math.nan,
+            strength=-outcome.log_p,
+            shape=shape,
+            net_shape=net,
+            tested=fit.response,
+        )
+
+
+def _merit(candidate: Candidate, outcome: Outcome) -> float:
+    """Strength, with a preference for a plain cause that names one column."""
+    strength = -outcome.log_p
+    if FITTED in candidate.features:
+        return 0.9 * strength - 3
+    if len(candidate.features) > 1 and candidate.stage is Stage.STRUCTURE:
+        return strength - 1
+    return strength
+
+
+def _is_echo(candidate: Candidate, outcome: Outcome, earlier: list[Pattern]) -> bool:
+    return any(
+        outcome.size < _ECHO * pattern.outcome.size
+        and (
+            FITTED in candidate.features + pattern.candidate.features
+            or set(candidate.features) & {*pattern.candidate.features, *pattern.alternatives}
+        )
+        for pattern in earlier
+    )

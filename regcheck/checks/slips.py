@@ -1,0 +1,179 @@
+"""The ways in which a right value commonly becomes a wrong one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from regcheck.checks.fields import Field
+from regcheck.models.levels import label
+from regcheck.stats.arrays import Mask, Vector
+
+FITS = 3.5  # Standard deviations within which a repaired value must come.
+UNEXPLAINED = 10.0  # Costs are on the chi-squared scale: this is that of no hypothesis at all.
+_UNITS = {
+    2.54: ("centimetres", "inches"),
+    25.4: ("millimetres", "inches"),
+    1.609344: ("kilometres", "miles"),
+    3.28084: ("feet", "metres"),
+    10.7639: ("square feet", "square metres"),
+    2.20462: ("pounds", "kilograms"),
+    28.3495: ("grams", "ounces"),
+    3.78541: ("litres", "gallons"),
+    12.0: ("months", "years"),
+    24.0: ("hours", "days"),
+    60.0: ("seconds", "minutes"),
+    3600.0: ("seconds", "hours"),
+    1024.0: ("kilobytes", "megabytes"),
+}
+_PLACEHOLDERS = np.array([0, -1, -9, *(s * (10.0**n - 1) for n in range(2, 11) for s in (1, -1))])
+_PRECISE = 0.05  # Only an expectation this tight can tell a unit from any other error.
+_DIGIT_ROWS = 2_000
+
+
+@dataclass(frozen=True, eq=False)
+class Slip:
+    """A hypothesis for each record: its cost, and the value before the slip (NaN if unknown).
+
+    `recognised` is false for a shared factor that is no known unit or round number.
+    """
+
+    text: str
+    costs: Vector
+    repaired: Vector
+    factor: float = math.nan
+    recognised: bool = True
+
+
+def slips_of(field: Field, others: list[Field]) -> Iterator[Slip]:
+    """Hypotheses that one record can support on its own."""
+    observed = field.observed
+    for power in (1, 2, 3, 4, 5, 6, 9):
+        for factor in (10.0**power, 10.0**-power):
+            yield by_factor(field, factor, cost=0.0 if power <= 3 else 2.0)
+    yield by_factor(field, -1.0, cost=1.0)
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        precise = (
+            np.abs(field.backward(field.mean + field.deviation) / field.backward(field.mean) - 1)
+            < _PRECISE
+        )
+    if precise.any():
+        for factor in (*_UNITS, *(1 / factor for factor in _UNITS)):
+            yield by_factor(field, factor, cost=np.where(precise, 2.0, np.inf))
+        yield _slip(
+            "in Fahrenheit instead of Celsius",
+            field,
+            (observed - 32) / 1.8,
+            np.where(precise, 5.0, np.inf),
+        )
+        yield _slip(
+            "in Celsius instead of Fahrenheit",
+            field,
+            observed * 1.8 + 32,
+            np.where(precise, 5.0, np.inf),
+        )
+    if len(observed) <= _DIGIT_ROWS:
+        for position in range(3):
+            swapped = np.array([_swap_digits(value, position) for value in observed.tolist()])
+            yield _slip("two digits swapped", field, swapped, 3.0)
+    unknown = np.full(len(observed), np.nan)
+    stand_in = np.where(np.abs(observed) > 100, -10.0, 2.0)
+    yield Slip(
+        "a placeholder for a missing value",
+        np.where(np.isin(observed, _PLACEHOLDERS), stand_in, np.inf),
+        unknown,
+    )
+    for other in others:
+        copied = (observed == other.observed) & (observed % 1 != 0)
+        if other is not field and copied.any():
+            yield Slip(f"a copy of {other.name}", np.where(copied, -2.0, np.inf), unknown)
+
+
+def by_factor(field: Field, factor: float, cost: float | Vector = 0.0) -> Slip:
+    repaired = field.observed / factor
+    slip = _slip(factor_text(factor), field, repaired, cost)
+    return Slip(slip.text, slip.costs, repaired, factor)
+
+
+def factor_text(factor: float) -> str:
+    """
+    >>> factor_text(100), factor_text(0.2)
+    ('100 times too large', '5 times too small')
+    """
+    if factor == -1:
+        return "the wrong sign"
+    times = max(factor, 1 / factor)
+    text = f"{round(times, 2):,g} times too {'large' if factor > 1 else 'small'}".replace(
+        "1e+06", "1,000,000"
+    ).replace("1e+09", "1,000,000,000")
+    for known, (small, large) in _UNITS.items():
+        if math.isclose(times, known):
+            given, meant = (small, large) if factor > 1 else (large, small)
+            return f"{text}, like {given} in place of {meant}"
+    return text
+
+
+def shared_factor(field: Field, among: Mask) -> Slip | None:
+    """One factor that repairs most of these records. Together they can show any unit."""
+    expected = field.backward(field.mean)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = np.abs(field.backward(field.mean + field.deviation) / expected - 1)
+        logs = np.log(field.observed / expected)
+    clear = among & (errors < 0.5) & np.isfinite(logs)
+    rounds = [*(10.0**power for power in (1, 2, 3, 4, 5, 6, 9))]
+    known = [*rounds, *_UNITS, *map(float, range(2, 10))] if clear.sum() >= 5 else rounds
+    factors = [-1.0, *known, *(1 / factor for factor in known)]
+    trials = [by_factor(field, factor) for factor in factors]
+    # The second term is the likelihood's Jacobian: shrinking every value to 0 repairs nothing.
+    best = min(
+        trials, key=lambda s: np.minimum(s.costs + _stretch(field, s.factor), 40)[among].sum()
+    )
+    if clear.sum() >= 5 and best.factor > 0:
+        free = float(np.median(logs[clear]))
+        tolerance = 4 * float(np.median(errors[clear])) / math.sqrt(clear.sum())
+        tolerance += (
+            0.15
+            if max(best.factor, 1 / best.factor) > 9.9 and math.log10(best.factor) % 1 == 0
+            else 0.02
+        )
+        if abs(free - math.log(best.factor)) > tolerance:
+            slip = by_factor(field, math.exp(free))
+            times = (
+                f"{math.exp(abs(free)):,.2g}" if abs(free) < 4.6 else f"{math.exp(abs(free)):,.0f}"
+            )
+            text = f"about {times} times too {'large' if free > 0 else 'small'}"
+            best = Slip(text, slip.costs, slip.repaired, slip.factor, recognised=False)
+    return best if np.mean(np.isfinite(best.costs[among])) >= 0.6 else None
+
+
+def _slip(text: str, field: Field, repaired: Vector, cost: float | Vector) -> Slip:
+    deviates = field.deviates(repaired)
+    fractional = (
+        field.whole & (np.abs(repaired - np.round(repaired)) > 1e-6) & (field.observed % 1 == 0)
+    )
+    costs = np.where(np.abs(deviates) <= FITS, deviates**2 + cost + 3.0 * fractional, np.inf)
+    return Slip(text, costs, repaired)
+
+
+def _stretch(field: Field, factor: float) -> Vector:
+    repaired = field.observed / factor
+    with np.errstate(divide="ignore", invalid="ignore"):
+        step = np.abs(field.forward(repaired * 1.01) - field.forward(repaired)) * 100
+        return np.nan_to_num(-2 * np.log(step / field.deviation), nan=0.0, posinf=0.0)
+
+
+def _swap_digits(value: float, position: int) -> float:
+    """
+    >>> _swap_digits(-91.5, 0)
+    -19.5
+    """
+    text = list(label(value))
+    digits = [j for j, character in enumerate(text) if character.isdigit()]
+    if "e" in text or position + 1 >= len(digits):
+        return math.nan
+    a, b = digits[position : position + 2]
+    text[a], text[b] = text[b], text[a]
+    return float("".join(text))

@@ -79,11 +79,12 @@ def assemble(
     others += gate.on_design(batch, refit, context.gaps is not None, held)
 
     rulings = _strongest_first(patterns, others)
-    verdict, reason = gate.verdict_of(rulings)
+    verdict, reason, brief = gate.verdict_of(rulings)
     waiting = statuses.get(Obstacle.WAITING, 0)
     return Report(
         verdict=verdict,
         reason=reason,
+        brief=brief,
         formula=batch.setup.formula_text,
         counts=Counts(
             received=encoded.n_received,
@@ -129,11 +130,12 @@ def unreadable(cause: str, formula: str, policy: Policy, index: pd.Index | None 
 def _unjudged(
     rulings: list[Ruling], cases: list[Case], formula: str, policy: Policy, workings: Workings
 ) -> Report:
-    verdict, reason = gate.verdict_of(rulings)
+    verdict, reason, brief = gate.verdict_of(rulings)
     n_rows = len(workings.index)
     return Report(
         verdict=verdict,
         reason=reason,
+        brief=brief,
         formula=formula,
         counts=Counts(received=n_rows, unfitted=n_rows, queued=len(cases)),
         findings=tuple(ruling.finding for ruling in rulings),

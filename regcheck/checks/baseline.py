@@ -24,6 +24,7 @@ from regcheck.checks.standards import Standards
 from regcheck.errors import ConfigurationError, DataError
 from regcheck.intake.table import Table
 from regcheck.models.encoding import Encoder
+from regcheck.stats.threads import one_blas_thread
 
 FORMAT = 1
 
@@ -55,6 +56,7 @@ class Baseline:
     advice: tuple[str, ...] = ()
     report: Annotated[Any, Field(exclude=True)] = field(default=None)
 
+    @one_blas_thread()
     def check(self, batch: pd.DataFrame | Table, *, memory: Memory | None = None) -> Report:
         """Say whether a batch may load, what has changed, and which records need a person.
 
@@ -99,6 +101,7 @@ class Baseline:
         return f"Baseline({self.setup.formula_text!r}, period={self.period!r})"
 
 
+@one_blas_thread()
 def fit_baseline(
     reference: pd.DataFrame | Table,
     formula: str,

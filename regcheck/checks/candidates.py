@@ -178,7 +178,7 @@ def basis_of(candidate: Candidate, view: View) -> Design:
         case Form.RANK:
             return Design(n_rows, dense=(view.rank(first),))
         case Form.SQUARE | Form.SPLINE | Form.FINE_SPLINE:
-            return Design(n_rows, dense=_bend(candidate, view))
+            return view.once((candidate,), lambda: _bend(candidate, view))
         case Form.LEVELS:
             return Design(n_rows, cells=(view.cells(first),))
         case Form.PRODUCT:
@@ -241,10 +241,9 @@ def forms_to_remove(winner: Candidate, rivals: Sequence[Candidate], view: View) 
         return [winner]
     if Form.SLOPES in (c.form for c in (winner, *siblings)):
         siblings.append(replace(winner, form=Form.VALUE_SLOPES))
-    nobody = view.take(np.arange(1))
     forms = [winner]
     for sibling in siblings:
-        if 2 * _ROWS_PER_COLUMN * basis_of(sibling, nobody).width <= view.n_rows:
+        if 2 * _ROWS_PER_COLUMN * basis_of(sibling, view).width <= view.n_rows:
             forms.append(sibling)
     present = {candidate.form for candidate in forms}
     spanned = {Form.SPLINE} if Form.FINE_SPLINE in present else set()
@@ -252,35 +251,33 @@ def forms_to_remove(winner: Candidate, rivals: Sequence[Candidate], view: View) 
     return [candidate for candidate in forms if candidate.form not in spanned]
 
 
-def joint_basis(candidates: Sequence[Candidate], view: View, *, parents: bool = False) -> Design:
-    joint = Design(view.n_rows)
-    for candidate in candidates:
-        joint += basis_of(candidate, view)
-        if parents and (simpler := parents_of(candidate, view)):
-            joint += replace(simpler, dense=()) if candidate.form is Form.SLOPES else simpler
-    return joint
-
-
-def _bend(candidate: Candidate, view: View) -> tuple[Vector, ...]:
+def _bend(candidate: Candidate, view: View) -> Design:
     """Squares of the rank and the value, or the tents of a linear spline."""
     name = candidate.features[0]
     feature = view.features.numeric(name)
-    spread = candidate.stage is Stage.SPREAD
-    line = () if feature.linear and not spread else (view.value(name),)
+    line = () if feature.linear and candidate.stage is not Stage.SPREAD else (view.value(name),)
     if candidate.form is Form.SQUARE:
-        return (view.rank(name) ** 2, view.value(name) ** 2, *line)
+        return Design(view.n_rows, dense=(view.rank(name) ** 2, view.value(name) ** 2, *line))
     segments = min(_SEGMENTS[candidate.form], len(feature.knots) - 1)
+    # With the line left to others, there are tents only at the inner knots. A spread has no line.
+    last = segments if candidate.stage is Stage.SPREAD else segments - 1
     knots = feature.knots[np.linspace(0, len(feature.knots) - 1, segments + 1).round().astype(int)]
     position = np.interp(view.scaled(name), knots, np.arange(segments + 1))
-    tents = np.maximum(1 - np.abs(position - np.arange(1, segments + spread)[:, None]), 0)
-    return tuple(tents) if spread else (*tents, *line)
+    # Tents at every other knot do not overlap, so the odd and the even ones each form cells.
+    tents = []
+    for first in (1, 2):
+        steps = np.rint((position - first) / 2)
+        width = (last - first) // 2 + 1
+        codes = np.where((steps >= 0) & (steps < width), steps, width).astype(np.intp)
+        tents.append(Cells(codes, width, 1 - np.abs(position - first - 2 * steps)))
+    return Design(view.n_rows, cells=tuple(tents), dense=() if last == segments else line)
 
 
 def _own_columns(positions: tuple[int, ...], view: View) -> Design:
-    """Some of the model's columns, with the dense ones centred as in the reference."""
-    design, origin = view.design, view.features.line.origin
+    """Some of the model's columns, with the dense ones standardised as in the reference."""
+    design, line = view.design, view.features.line
     cells = tuple(group for span, group in design.groups() if span.start in positions)
-    dense = [j - design.n_sparse for j in positions if j >= design.n_sparse]
-    return Design(
-        design.n_rows, cells=cells, dense=tuple(design.dense[j] - origin[j] for j in dense)
-    )
+    scales = np.linalg.norm(line.dense_whitener, axis=1) / abs(line.sparse_whitener[0, 0])
+    own = [j - design.n_sparse for j in positions if j >= design.n_sparse]
+    dense = tuple((design.dense[j] - line.origin[j]) * scales[j] for j in own)
+    return Design(design.n_rows, cells=cells, dense=dense)

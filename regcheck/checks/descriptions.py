@@ -76,7 +76,7 @@ class _Writer:
     def unnamed_level(self, name: str, cell: int) -> str:
         if self.view.features.is_numeric(name):
             return f"{name} is {('very low', 'low', 'high', 'very high')[cell]}"
-        return f"{name} has one of its levels"
+        return f"{name} has one particular level"
 
     def shift(self) -> str:
         change = self.pattern.outcome.change[0]

@@ -32,6 +32,7 @@ from regcheck.checks.suspects import (
 from regcheck.intake.table import Table
 from regcheck.stats.arrays import Mask
 from regcheck.stats.fit import LEVERAGE_ONE
+from regcheck.stats.threads import one_blas_thread
 
 
 def diagnose(
@@ -69,6 +70,7 @@ def diagnose(
     return diagnose_with(table, setup, policy or Policy())
 
 
+@one_blas_thread()
 def diagnose_with(table: Table, setup: Setup, policy: Policy) -> Report:
     validated = check_cells(table, setup, {})
     if set(validated.absent) & set(setup.required):

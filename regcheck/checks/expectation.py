@@ -9,42 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from regcheck.checks.candidates import Candidate, Stage, basis_of, joint_basis
+from regcheck.checks.candidates import Candidate, Stage
 from regcheck.checks.features import View
 from regcheck.checks.search import Residuals
 from regcheck.checks.selection import Pattern
+from regcheck.checks.shapes import Shape
 from regcheck.checks.whole_batch import residual_sizes
 from regcheck.stats.arrays import Mask, Matrix, Vector
 from regcheck.stats.fit import Fit, aliases_of, estimable
 from regcheck.stats.least_squares import Solution
-from regcheck.stats.patterns import evidence_for, shrunk_coefficients
-from regcheck.stats.spread import fit_log_spread
-
-
-@dataclass(frozen=True, eq=False)
-class Shape:
-    """A sum of candidates' bases, each with its coefficients."""
-
-    parts: tuple[tuple[Candidate, Vector], ...] = ()
-
-    @classmethod
-    def of(cls, forms: Sequence[Candidate], coefficients: Vector, view: View) -> Shape:
-        """Split the coefficients of the joint basis, which holds all its cells first."""
-        bases = [basis_of(form, view.take(np.arange(1))) for form in forms]
-        sparse, dense = 0, sum(basis.n_sparse for basis in bases)
-        parts = []
-        for form, basis in zip(forms, bases, strict=True):
-            own = [*range(sparse, sparse + basis.n_sparse), *range(dense, dense + len(basis.dense))]
-            sparse, dense = sparse + basis.n_sparse, dense + len(basis.dense)
-            parts.append((form, coefficients[own]))
-        return cls(tuple(parts))
-
-    def __call__(self, view: View) -> Vector:
-        total = np.zeros(view.n_rows)
-        for form, coefficients in self.parts:
-            if all(map(view.has, form.features)):
-                total += basis_of(form, view).times(coefficients)
-        return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,25 +89,16 @@ def learn_expectation(
     for last in (False, True) if spread_forms else (True,):
         weights = given * np.exp(-2 * logs)
         if bend_forms:
-            evidence = evidence_for(
-                Fit.of(design, response, weights), joint_basis(bend_forms, view)
-            )
-            bends = Shape.of(bend_forms, shrunk_coefficients(evidence), view)
+            bends = Shape.of_mean(bend_forms, Fit.of(design, response, weights), view)
         if bend_forms or spread_forms:
             fit = Fit.of(design, response - bends(view), weights)
         if not last:
-            sizes, _ = residual_sizes(fit, 0.0)
-            assert sizes.weights is not None
-            coefficients = fit_log_spread(
-                joint_basis(spread_forms, view), sizes.response, sizes.weights
-            )
-            log_spread = Shape.of(spread_forms, coefficients, view)
+            log_spread = Shape.of_log_spread(spread_forms, residual_sizes(fit, 0.0)[0], view)
             logs = log_spread(view)
             logs = np.clip(logs, *np.quantile(logs[counted], [0.002, 1]))
 
     solution = fit.solution
-    spent = sum(len(coefficients) for _, coefficients in bends.parts)
-    df = max(solution.df_residual - spent, solution.df_residual / 2, 1)
+    df = max(solution.df_residual - bends.df, solution.df_residual / 2, 1)
     floor = residuals.floor * math.sqrt(fit.mass / solution.n_used)
     scale = max(math.sqrt(solution.rss / df), floor)
     return Expectation(

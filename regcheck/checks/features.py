@@ -160,7 +160,7 @@ class View:
 
     def raw(self, name: str) -> Any:
         if name == FITTED:
-            return self._once((name,), lambda: self.features.line.predict(self.design))
+            return self.once((name,), lambda: self.features.line.predict(self.design))
         return self.table[name] if self.rows is None else self.table[name][self.rows]
 
     def scaled(self, name: str) -> Vector:
@@ -173,20 +173,20 @@ class View:
                 return np.where(np.isnan(values), feature.centre, values)
             return values
 
-        return self._once(("scaled", name), compute)
+        return self.once(("scaled", name), compute)
 
     def value(self, name: str) -> Vector:
         """Standardised, and held within the reference's range so that no shape runs away."""
         feature = self.features.numeric(name)
         low, high = feature.knots[[0, -1]]
-        return self._once(
+        return self.once(
             ("value", name),
             lambda: (np.clip(self.scaled(name), low, high) - feature.centre) / feature.spread,
         )
 
     def rank(self, name: str) -> Vector:
         feature = self.features.numeric(name)
-        return self._once(
+        return self.once(
             ("rank", name), lambda: np.interp(self.scaled(name), feature.knots, feature.ranks)
         )
 
@@ -203,9 +203,9 @@ class View:
 
         if not self.features.is_numeric(name):
             most = min(most, len(self.features.levels(name)))
-        return self._once(("cells", name, most), compute)
+        return self.once(("cells", name, most), compute)
 
-    def _once(self, key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
+    def once(self, key: tuple[object, ...], compute: Callable[[], Any]) -> Any:
         if key not in self._cache:
             self._cache[key] = compute()
         return self._cache[key]

@@ -20,6 +20,7 @@ from regcheck.models.encoding import Obstacle
 from regcheck.stats.fit import in_aliases
 
 FEWEST_SPARE_ROWS = 5  # Rows beyond the model's rank, below which a batch cannot pass.
+_ALL_WELL = "No pattern and no record needs attention."
 _MOSTLY_UNFITTED = 0.5
 _LEAST_JUMP = 0.05  # In the share of unfitted rows.
 
@@ -46,13 +47,13 @@ class Gaps:
     missing: float = 0.0
 
 
-def verdict_of(rulings: Sequence[Ruling]) -> tuple[Verdict, str]:
-    """The gravest verdict, and its reason without any value from the data."""
+def verdict_of(rulings: Sequence[Ruling]) -> tuple[Verdict, str, str]:
+    """The gravest verdict, and its reason: in full, and without any value from the data."""
     for verdict in (Verdict.UNCHECKED, Verdict.HOLD, Verdict.WARN):
         for ruling in rulings:
             if ruling.verdict is verdict:
-                return verdict, ruling.finding.brief
-    return Verdict.PASS, "No pattern and no record needs attention."
+                return verdict, ruling.finding.summary, ruling.finding.brief
+    return Verdict.PASS, _ALL_WELL, _ALL_WELL
 
 
 def severity(critical: bool) -> Severity:

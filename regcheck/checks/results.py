@@ -180,10 +180,14 @@ class Sensitivity:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Everything in a report that is stored. `reason` gives the verdict's ground in a sentence."""
+    """Everything in a report that is stored.
+
+    `reason` gives the verdict's ground, and `brief` does so without any value from the data.
+    """
 
     verdict: Verdict
     reason: str
+    brief: str
     formula: str
     counts: Counts = Counts()
     fit: FitSummary = FitSummary()

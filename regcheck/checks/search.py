@@ -14,16 +14,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regcheck.checks.candidates import Candidate, Stage, joint_basis
+from regcheck.checks.candidates import Candidate, Stage, basis_of
 from regcheck.checks.features import FITTED, View
 from regcheck.checks.selection import Pattern, Selection, look, select
+from regcheck.checks.shapes import Shape
 from regcheck.checks.standards import Standards
 from regcheck.checks.whole_batch import WholeBatch, residual_sizes
 from regcheck.stats.arrays import Mask, Positions, Vector
 from regcheck.stats.design import Design
 from regcheck.stats.fit import LEVERAGE_ONE, Fit, aliases_of, estimable
-from regcheck.stats.patterns import Evidence
-from regcheck.stats.spread import fit_log_spread
+from regcheck.stats.patterns import Evidence, assess
+
+# A bend or an interaction brings a change of slope with it, of up to 1 / this times its own size.
+_SIDE_EFFECT = 0.15
+_LEFT_BY_REMOVAL = 1e-6  # This share of an exact pattern may be left, as shapes are shrunk.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -103,7 +107,9 @@ class Search:
     @property
     def floor(self) -> float:
         """Rounding noise in a weighted residual."""
-        return self.residuals.floor * math.sqrt(self.plain.mass / self.plain.solution.n_used)
+        solution = self.plain.solution
+        rounding = self.residuals.floor * math.sqrt(self.plain.mass / solution.n_used)
+        return max(rounding, _LEFT_BY_REMOVAL * math.sqrt(solution.rss / solution.n_used))
 
     @property
     def alerting(self) -> list[Pattern]:
@@ -132,13 +138,12 @@ class Search:
 
         found = _merged(structure.patterns)
         if self.standards.norms is not None:
-            changes = self._coefficients(structure.patterns, (*stretched, *steps))
+            changes = self._coefficients(structure, (*stretched, *steps))
             self.fit, found = changes.fit, found + _merged(changes.patterns)
             others += whole.shift(self.fit, found + others, self.view)
         else:
             if steps:
-                design = self.fit.design + Design(self.view.n_rows, dense=steps)
-                self.fit = Fit.of(design, self.fit.response, self.fit.weights)
+                self.fit = self.fit.extended(steps)
             if self.standards.lacks_intercept:
                 others += whole.missing_intercept(replace(self.base, intercept=False), self.plain)
         clues = [structure.clue] if structure.clue and not any(p.alerts for p in others) else []
@@ -195,44 +200,44 @@ class Search:
         found = selection.patterns + ([overall] if overall and overall.alerts else [])
         # Any change in spread moves the overall level a little, and the reverse.
         found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]
-        if self.spread_forms_of(found):
-            assert sizes.weights is not None
-            basis = joint_basis(self.spread_forms_of(found), self.view)
-            logs = basis.times(fit_log_spread(basis, sizes.response, sizes.weights))
-            logs -= logs @ sizes.weights / sizes.mass
+        if forms := [form for pattern in found for form in pattern.forms]:
+            logs = Shape.of_log_spread(forms, sizes, self.view)(self.view)
+            logs -= sizes.weigh(logs).sum() / sizes.mass
             self.precisions = self.precisions * np.exp(-2 * np.clip(logs, -8, 8))
         return found + [clue for clue in (bands, selection.clue) if clue and not found]
 
-    @staticmethod
-    def spread_forms_of(patterns: list[Pattern]) -> list[Candidate]:
-        return [form for p in patterns if p.candidate.stage is Stage.SPREAD for form in p.forms]
-
-    def _coefficients(self, structure: list[Pattern], shapes: tuple[Vector, ...]) -> Selection:
+    def _coefficients(self, structure: Selection, shapes: tuple[Vector, ...]) -> Selection:
         """Changed coefficients, other than those that come with the patterns already found."""
-        candidates = self._candidates(Stage.COEFFICIENTS)
-        design = Design(self.view.n_rows, intercept=True, dense=shapes)
-        for pattern in structure:
+        view, candidates = self.view, self._candidates(Stage.COEFFICIENTS)
+        design = Design(view.n_rows, intercept=True, dense=shapes)
+        level = Fit.of(design, self.residuals.values, self.weights)
+        for pattern, removed in zip(structure.patterns, structure.removed, strict=True):
             features = set(pattern.candidate.features)
-            implied = [c for c in candidates if features.issuperset(c.features)]
-            candidates = [c for c in candidates if c not in implied]
+            for candidate in [c for c in candidates if features.issuperset(c.features)]:
+                if assess(look(level, view, candidate)).size * _SIDE_EFFECT < pattern.outcome.size:
+                    candidates.remove(candidate)
+                    design += basis_of(candidate, view)
             # A fault may have the basis's own shape, or only the part that a refit would leave.
-            absorbed = self.plain.explained(pattern.shape)
-            fitted = (self.view.value(FITTED),) if FITTED in features else ()
-            design += joint_basis(pattern.forms, self.view, parents=True)
-            design += joint_basis(implied, self.view) + Design(
-                design.n_rows, dense=(absorbed, *fitted)
-            )
-        fit = Fit.of(design, self.residuals.values, self.weights)
-        return select(fit, self.view, candidates, self.standards, self.unit, self.floor)
+            absorbed = self.plain.explained(removed)
+            fitted = (view.value(FITTED),) if FITTED in features else ()
+            design += Design(view.n_rows, dense=(removed - absorbed, absorbed, *fitted))
+        fit = Fit.of(design, level.response, level.weights) if structure.patterns else level
+        return select(fit, view, candidates, self.standards, self.unit, self.floor)
 
 
 def _merged(patterns: list[Pattern]) -> list[Pattern]:
-    """Fold into an interaction the trends of its own columns, which are part of the same fault."""
+    """Fold into an interaction the trends of its own columns, where they are no larger than it."""
+
+    def is_part(part: Pattern, whole: Pattern) -> bool:
+        within = set(part.candidate.features) < set(whole.candidate.features)
+        return within and part.effect < whole.effect * (
+            1 if part.candidate.kind == "curvature" else 2
+        )
+
     kept = []
     for pattern in patterns:
-        own = set(pattern.candidate.features)
-        parts = [p for p in patterns if set(p.candidate.features) < own]
-        if not any(own < set(p.candidate.features) for p in patterns):
+        if not any(is_part(pattern, other) for other in patterns):
+            parts = [other for other in patterns if is_part(other, pattern)]
             forms = tuple(form for p in (*parts, pattern) for form in p.forms)
             effect = math.hypot(pattern.effect, *(p.effect for p in parts))
             strength = pattern.strength + sum(p.strength for p in parts)

@@ -14,10 +14,10 @@ from regcheck.checks.candidates import (
     Stage,
     basis_of,
     forms_to_remove,
-    joint_basis,
     parents_of,
 )
 from regcheck.checks.features import FITTED, View
+from regcheck.checks.shapes import Shape
 from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
 from regcheck.stats.arrays import Vector, sample_of
 from regcheck.stats.fit import Fit
@@ -64,10 +64,11 @@ class Pattern:
 
 @dataclass(eq=False)
 class Selection:
-    """The patterns found in one stage, and the fit with them taken out."""
+    """The patterns found in one stage, the shape `removed` for each, and the fit without them."""
 
     fit: Fit
     patterns: list[Pattern] = field(default_factory=list)
+    removed: tuple[Vector, ...] = ()
     clue: Pattern | None = None
 
 
@@ -99,8 +100,10 @@ def select(
         forms = forms_to_remove(winner.candidate, candidates, view)
         selection.patterns.append(replace(winner, forms=tuple(forms)))
         remaining = [c for c in remaining if c.cause != winner.candidate.cause]
-        design = selection.fit.design + joint_basis(forms, view, parents=True)
-        selection.fit = Fit.of(design, fit.response, fit.weights)
+        # Each pattern joins the fit as one column, so that later rounds stay as quick as this one.
+        shape = Shape.of_mean([f for p in selection.patterns for f in p.forms], fit, view)
+        selection.removed = tuple(shape(view, pattern.forms) for pattern in selection.patterns)
+        selection.fit = fit.extended(selection.removed, max(shape.df - len(selection.removed), 0))
     reported = {name for pattern in selection.patterns for name in pattern.candidate.columns}
     selection.patterns = [
         replace(p, alternatives=tuple(name for name in p.alternatives if name not in reported))
@@ -207,11 +210,11 @@ class _Round:
 
     def _pattern(self, candidate: Candidate, outcome: Outcome) -> Pattern:
         """Work out the shape, and test it again with a variance that trusts the model less."""
-        fit, basis = self.fit, basis_of(candidate, self.view)
-        shape = basis.times(outcome.change)
+        fit = self.fit
+        shape = net = basis_of(candidate, self.view).times(outcome.change)
         if (parents := parents_of(candidate, self.view)) is not None:
-            fit = Fit.of(fit.design + parents, fit.response, fit.weights)
-        net = shape - fit.explained(shape)
+            net = shape - parents.times(self.evidence[candidate].on_parents @ outcome.change)
+        net = net - fit.explained(net)
         direction = net if fit.weights is None else net * np.sqrt(fit.weights)
         df = max(fit.solution.df_residual, 1)
         guarded = outcome.deflated(fragility(direction, fit.weighted_residuals, df, _CLIP))

@@ -30,7 +30,7 @@ _UNITS = {
     1024.0: ("kilobytes", "megabytes"),
 }
 _PLACEHOLDERS = np.array([0, -1, -9, *(s * (10.0**n - 1) for n in range(2, 11) for s in (1, -1))])
-_PRECISE = 0.05  # Only an expectation this tight can tell a unit from any other error.
+_PRECISE = 0.03  # Only an expectation this tight can tell a unit from any other error.
 _DIGIT_ROWS = 2_000
 
 
@@ -62,7 +62,7 @@ def slips_of(field: Field, others: list[Field]) -> Iterator[Slip]:
         )
     if precise.any():
         for factor in (*_UNITS, *(1 / factor for factor in _UNITS)):
-            yield by_factor(field, factor, cost=np.where(precise, 2.0, np.inf))
+            yield by_factor(field, factor, cost=np.where(precise, 4.0, np.inf))
         yield _slip(
             "in Fahrenheit instead of Celsius",
             field,
@@ -95,7 +95,10 @@ def slips_of(field: Field, others: list[Field]) -> Iterator[Slip]:
 def by_factor(field: Field, factor: float, cost: float | Vector = 0.0) -> Slip:
     repaired = field.observed / factor
     slip = _slip(factor_text(factor), field, repaired, cost)
-    return Slip(slip.text, slip.costs, repaired, factor)
+    # Where 0 is a likely value, any large factor would fit; the Jacobian tells them apart.
+    stretch = _stretch(field, repaired)
+    stretch[stretch > UNEXPLAINED] = np.inf
+    return Slip(slip.text, slip.costs + stretch, repaired, factor)
 
 
 def factor_text(factor: float) -> str:
@@ -127,10 +130,7 @@ def shared_factor(field: Field, among: Mask) -> Slip | None:
     known = [*rounds, *_UNITS, *map(float, range(2, 10))] if clear.sum() >= 5 else rounds
     factors = [-1.0, *known, *(1 / factor for factor in known)]
     trials = [by_factor(field, factor) for factor in factors]
-    # The second term is the likelihood's Jacobian: shrinking every value to 0 repairs nothing.
-    best = min(
-        trials, key=lambda s: np.minimum(s.costs + _stretch(field, s.factor), 40)[among].sum()
-    )
+    best = min(trials, key=lambda slip: np.minimum(slip.costs[among], 40).sum())
     if clear.sum() >= 5 and best.factor > 0:
         free = float(np.median(logs[clear]))
         tolerance = 4 * float(np.median(errors[clear])) / math.sqrt(clear.sum())
@@ -158,11 +158,10 @@ def _slip(text: str, field: Field, repaired: Vector, cost: float | Vector) -> Sl
     return Slip(text, costs, repaired)
 
 
-def _stretch(field: Field, factor: float) -> Vector:
-    repaired = field.observed / factor
+def _stretch(field: Field, repaired: Vector) -> Vector:
     with np.errstate(divide="ignore", invalid="ignore"):
         step = np.abs(field.forward(repaired * 1.01) - field.forward(repaired)) * 100
-        return np.nan_to_num(-2 * np.log(step / field.deviation), nan=0.0, posinf=0.0)
+        return np.nan_to_num(-2 * np.log(step / field.deviation), posinf=0.0).clip(0)
 
 
 def _swap_digits(value: float, position: int) -> float:

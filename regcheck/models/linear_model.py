@@ -17,6 +17,7 @@ from regcheck.stats.design import Design
 from regcheck.stats.fit import Fit, aliases_of, estimable
 from regcheck.stats.influence import hc3_standard_errors
 from regcheck.stats.least_squares import solve
+from regcheck.stats.threads import one_blas_thread
 
 
 class LinearModel(RegressorMixin, BaseEstimator):
@@ -53,6 +54,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self.formula = formula
         self.covariance = covariance
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` holds precisions: inverse variances."""
         if self.covariance not in ("classical", "hc3"):

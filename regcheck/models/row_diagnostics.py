@@ -15,6 +15,7 @@ from regcheck.models.linear_model import LinearModel, as_frame, encode_arrays
 from regcheck.stats.arrays import Mask, Matrix, blocks
 from regcheck.stats.fit import Fit, estimable
 from regcheck.stats.influence import RowMeasures, row_measures
+from regcheck.stats.threads import one_blas_thread
 
 COLUMNS = ("fitted", "residual", *(measure.name for measure in fields(RowMeasures)))
 
@@ -55,10 +56,12 @@ class RowDiagnostics(TransformerMixin, BaseEstimator):
         self.fit_encoded(self._encode(X, learn=True))
         return self
 
+    @one_blas_thread()
     def fit_transform(self, X: Any, y: Any = None) -> Matrix:
         encoded = self._encode(X, learn=True)
         return self.measure(encoded, self.fit_encoded(encoded))
 
+    @one_blas_thread()
     def transform(self, X: Any) -> Matrix:
         check_is_fitted(self)
         encoded = self._encode(X, learn=False)

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from regcheck.stats.arrays import Matrix, Positions, Rows, Vector
+
+_MANY_TOTALS = 16  # From this many, one sparse product beats counting them one by one.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +105,26 @@ class Design:
         out = np.empty((self.n_sparse, len(vectors)))
         if self.intercept:
             out[0] = vectors.sum(axis=1)
+        if len(vectors) * len(self.cells) >= _MANY_TOTALS:
+            out[self.intercept :] = (self._cells_matrix @ np.ascontiguousarray(vectors.T))[:-1]
+            return out
         for span, group in self.groups():
             for j, vector in enumerate(vectors):
                 out[span, j] = group.totals(vector)
         return out
+
+    @cached_property
+    def _cells_matrix(self) -> sparse.csc_array:
+        """All the cells, transposed. A last row takes the entries that are in no column."""
+        width, depth = self.n_sparse - self.intercept, len(self.cells)
+        rows, values = np.empty((self.n_rows, depth), np.intp), np.ones((self.n_rows, depth))
+        for j, (span, group) in enumerate(self.groups()):
+            first = span.start - self.intercept
+            rows[:, j] = np.append(np.arange(first, first + group.width), width).take(group.codes)
+            if group.values is not None:
+                values[:, j] = group.values
+        starts = np.arange(0, rows.size + 1, depth)
+        return sparse.csc_array((values.ravel(), rows.ravel(), starts), (width + 1, self.n_rows))
 
     def sparse_cross(self, other: Design, weights: Vector | None) -> Matrix:
         """The weighted dot products of the two designs' sparse columns."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -95,6 +95,14 @@ class Fit:
 
     def weigh(self, vectors: Matrix) -> Matrix:
         return vectors if self.weights is None else vectors * self.weights
+
+    def extended(self, columns: tuple[Vector, ...], spent: int = 0) -> Fit:
+        """The fit with more columns, whose making `spent` that many more degrees of freedom."""
+        design = self.design + Design(self.design.n_rows, dense=columns)
+        solution = solve(design, self.response, self.weights)
+        return replace(
+            self, design=design, solution=replace(solution, spent=self.solution.spent + spent)
+        )
 
     def take(self, rows: Positions) -> Fit:
         """The same model, fitted to some of the rows."""

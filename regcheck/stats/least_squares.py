@@ -41,6 +41,8 @@ class Solution:
         Turn F and ``D - F B`` into orthonormal columns.
     rounding : float
         The size of a weighted residual that rounding alone would leave.
+    spent : int
+        Further degrees of freedom, used where columns were themselves fitted to these rows.
     """
 
     coefficients: Vector
@@ -52,6 +54,7 @@ class Solution:
     rss: float
     n_used: int
     rounding: float
+    spent: int = 0
 
     def __post_init__(self) -> None:
         # JSON cannot tell the shape of an empty matrix.
@@ -67,7 +70,7 @@ class Solution:
 
     @property
     def df_residual(self) -> int:
-        return self.n_used - self.rank
+        return max(self.n_used - self.rank - self.spent, 0)
 
     @property
     def exact(self) -> bool:

@@ -8,7 +8,7 @@ With the fit's columns projected out of B, the score is ``u = B' W e`` and its v
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,8 @@ class Evidence:
         Of the residuals without the basis.
     mass : float
         The sum of the weights.
+    on_parents : ndarray
+        The regression of the basis on its parents, if it has any.
     """
 
     gram: Matrix
@@ -43,6 +45,7 @@ class Evidence:
     rss: float
     df: int
     mass: float
+    on_parents: Matrix = field(default_factory=lambda: np.zeros((0, 0)))
 
     @classmethod
     def of_estimate(cls, estimate: float, mass: float, noise: float, df: int) -> Evidence:
@@ -167,6 +170,7 @@ def evidence_for(fit: Fit, basis: Design, parents: Design | None = None) -> Evid
         max(rss - taken @ taken, 0.0),
         df - len(taken),
         fit.mass,
+        whitener @ overlap,
     )
 
 

@@ -12,12 +12,14 @@ _STEPS = 8
 _LARGEST_RATIO = 6.0  # Keeps one wild row from throwing a scoring step.
 
 
-def fit_log_spread(basis: Design, sizes: Vector, counted: Vector) -> Vector:
-    """The coefficients c, by Fisher scoring for a gamma model. `counted` is 1 or 0 for each row.
+def fit_log_spread(basis: Design, level: Fit) -> Vector:
+    """The coefficients c, by Fisher scoring for a gamma model.
 
-    The overall level is free, and is not among the coefficients.
+    `level` fits a constant to the sizes, with weight 1 for the rows that count. That constant
+    stays free, and is not among the coefficients.
     """
-    evidence = evidence_for(Fit.of(Design(basis.n_rows, intercept=True), sizes, counted), basis)
+    sizes, counted = level.response, level.weigh(np.ones(basis.n_rows))
+    evidence = evidence_for(level, basis)
     inverse = np.linalg.inv(evidence.gram + _PRIOR_ROWS * np.eye(basis.width))
     coefficients = np.zeros(basis.width)
     for _ in range(_STEPS):

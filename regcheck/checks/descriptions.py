@@ -231,7 +231,7 @@ class _Writer:
 
     def _ratio(self, cells: Cells, numerator: int, denominator: int) -> float:
         sizes = self._means(cells, self.pattern.tested)
-        return float(sizes[numerator] / sizes[denominator])
+        return float(sizes[numerator] / sizes[denominator]) ** 2  # The sizes' roots were tested.
 
 
 def _subject(name: str) -> str:

@@ -28,7 +28,7 @@ from regcheck.models.encoding import Obstacle
 from regcheck.stats.arrays import Mask, Positions, sample_of
 from regcheck.stats.patterns import Norm, Outcome, assess
 from regcheck.stats.periods import Drift
-from regcheck.stats.tails import Tails, learn_tails
+from regcheck.stats.tails import Tails, fit_tails
 
 FEWEST_PERIODS = 4
 _ENOUGH_PERIODS = 20
@@ -120,10 +120,8 @@ def _knowledge(
         tails=Tails(df),
         floor=residuals.floor,
     )
-    scores = Scoring(batch, knowledge).scores
-    return replace(
-        knowledge, tails=learn_tails(scores, df, policy.false_cases / len(rows))
-    ), candidates
+    tails = fit_tails(Scoring(batch, knowledge).scores[counted], df)
+    return replace(knowledge, tails=tails), candidates
 
 
 def _own_residuals(batch: Batch, knowledge: Knowledge) -> Residuals:

@@ -25,6 +25,7 @@ from regcheck.stats.tails import Tails
 
 _OFF = 3.0  # Standard deviations. If most rows are this far off, a whole column may be wrong.
 _NEARLY_ALL = 0.9
+_MISMATCH = 0.6  # An effect this large after the unit is put right shows that it was not the unit.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,14 +140,15 @@ def _in_the_right_unit(
     again = Scoring(mended, scoring.knowledge)
     if again.share_off() > 1 - _NEARLY_ALL:
         return None
+    analysis = _analyse(again, standards, false_cases)
+    if any(pattern.effect > _MISMATCH for pattern in analysis.sorted.search.alerting):
+        return None  # Shrinking a column hides any error, but then it no longer follows the model.
+    change = "has the wrong sign" if lead.factor < 0 else f"looks {lead.suspect.hypothesis}"
     text = (
-        f"Throughout the batch, {name} looks {lead.suspect.hypothesis}: its unit may have changed. "
+        f"Throughout the batch, {name} {change}: its unit or definition may have changed. "
         "The other checks allow for that."
-    ).replace("looks the wrong sign: its unit", "has the wrong sign: its definition")
-    effect = (
-        float(np.sqrt(np.mean(scoring.scored.residuals**2))) / scoring.knowledge.expectation.sigma
     )
+    size = float(np.sqrt(np.mean(scoring.scored.residuals**2)))
+    effect = size / scoring.knowledge.expectation.sigma
     shift = finding("shift", (), Severity.CRITICAL, text, effect=effect, p_value=0.0)
-    return replace(
-        _analyse(again, standards, false_cases), findings=(shift,), rescaled=(name, lead.factor)
-    )
+    return replace(analysis, findings=(shift,), rescaled=(name, lead.factor))

@@ -19,7 +19,7 @@ from regcheck.checks.features import FITTED, View
 from regcheck.checks.selection import Pattern, Selection, look, select
 from regcheck.checks.shapes import Shape
 from regcheck.checks.standards import Standards
-from regcheck.checks.whole_batch import WholeBatch, residual_sizes
+from regcheck.checks.whole_batch import WholeBatch, for_testing, residual_sizes
 from regcheck.stats.arrays import Mask, Positions, Vector
 from regcheck.stats.design import Design
 from regcheck.stats.fit import LEVERAGE_ONE, Fit, aliases_of, estimable
@@ -165,7 +165,11 @@ class Search:
             Design(self.view.n_rows, intercept=True), self.residuals.values, self.weights
         )
         sizes, mean_size = residual_sizes(self.plain, self.floor)
-        fits = {Stage.STRUCTURE: self.plain, Stage.SPREAD: sizes, Stage.COEFFICIENTS: level}
+        fits = {
+            Stage.STRUCTURE: self.plain,
+            Stage.SPREAD: for_testing(sizes),
+            Stage.COEFFICIENTS: level,
+        }
         for stage, fit in fits.items():
             self.first_look |= {c: look(fit, self.view, c) for c in self._candidates(stage)}
         whole.overall_spread(sizes, mean_size)
@@ -196,7 +200,7 @@ class Search:
         if bands and bands.alerts:
             self.band_offsets = bands.shape
             return [bands]
-        selection = self._select(Stage.SPREAD, sizes)
+        selection = self._select(Stage.SPREAD, for_testing(sizes))
         found = selection.patterns + ([overall] if overall and overall.alerts else [])
         # Any change in spread moves the overall level a little, and the reverse.
         found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]

@@ -51,9 +51,9 @@ class Slip:
 def slips_of(field: Field, others: list[Field]) -> Iterator[Slip]:
     """Hypotheses that one record can support on its own."""
     observed = field.observed
-    for power in (1, 2, 3, 4, 5, 6, 9):
-        for factor in (10.0**power, 10.0**-power):
-            yield by_factor(field, factor, cost=0.0 if power <= 3 else 2.0)
+    for power in _POWERS:
+        for factor in (power, 1 / power):
+            yield by_factor(field, factor, cost=0.0 if power <= 1e3 else 2.0)
     yield by_factor(field, -1.0, cost=1.0)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         precise = (
@@ -119,34 +119,44 @@ def factor_text(factor: float) -> str:
     return text
 
 
-def shared_factor(field: Field, among: Mask) -> Slip | None:
-    """One factor that repairs most of these records. Together they can show any unit."""
+def shared_slip(field: Field, among: Mask) -> Slip | None:
+    """One factor or offset that repairs most of these records. Together they can show any unit."""
     expected = field.backward(field.mean)
     with np.errstate(divide="ignore", invalid="ignore"):
         errors = np.abs(field.backward(field.mean + field.deviation) / expected - 1)
         logs = np.log(field.observed / expected)
     clear = among & (errors < 0.5) & np.isfinite(logs)
-    rounds = [*(10.0**power for power in (1, 2, 3, 4, 5, 6, 9))]
-    known = [*rounds, *_UNITS, *map(float, range(2, 10))] if clear.sum() >= 5 else rounds
-    factors = [-1.0, *known, *(1 / factor for factor in known)]
-    trials = [by_factor(field, factor) for factor in factors]
-    best = min(trials, key=lambda slip: np.minimum(slip.costs[among], 40).sum())
-    if clear.sum() >= 5 and best.factor > 0:
+    enough = np.count_nonzero(clear) >= _FEWEST_FOR_ANY_FACTOR
+    known = [*_POWERS, *_UNITS, *map(float, range(2, 10))] if enough else _POWERS
+    trials = [by_factor(field, factor) for factor in (-1.0, *known, *(1 / f for f in known))]
+    best = min(trials, key=lambda slip: _misfit(field, slip.repaired, slip.factor, among))
+    if enough and best.factor > 0:
         free = float(np.median(logs[clear]))
-        tolerance = 4 * float(np.median(errors[clear])) / math.sqrt(clear.sum())
-        tolerance += (
-            0.15
-            if max(best.factor, 1 / best.factor) > 9.9 and math.log10(best.factor) % 1 == 0
-            else 0.02
-        )
+        # The batch may also sit a little off as a whole, which matters least for a power of ten.
+        tolerance = 0.15 if best.factor in _POWERS or 1 / best.factor in _POWERS else 0.02
+        tolerance += 4 * float(np.median(errors[clear])) / math.sqrt(np.count_nonzero(clear))
         if abs(free - math.log(best.factor)) > tolerance:
-            slip = by_factor(field, math.exp(free))
-            times = (
-                f"{math.exp(abs(free)):,.2g}" if abs(free) < 4.6 else f"{math.exp(abs(free)):,.0f}"
-            )
-            text = f"about {times} times too {'large' if free > 0 else 'small'}"
-            best = Slip(text, slip.costs, slip.repaired, slip.factor, recognised=False)
+            side = "large" if free > 0 else "small"
+            text = f"about {number(math.exp(abs(free)), 2)} times too {side}"
+            best = replace(by_factor(field, math.exp(free)), text=text, recognised=False)
+    if np.count_nonzero(among) >= _FEWEST_FOR_ANY_FACTOR:
+        offset = float(np.nan_to_num(np.median((field.observed - expected)[among])))
+        moved = field.observed - offset
+        if _misfit(field, moved, 1.0, among) + UNEXPLAINED < _misfit(
+            field, best.repaired, best.factor, among
+        ):
+            text = f"about {number(abs(offset), 2)} too {'high' if offset > 0 else 'low'}"
+            best = replace(_slip(text, field, moved, 0.0), recognised=False)
     return best if np.mean(np.isfinite(best.costs[among])) >= 0.6 else None
+
+
+def _misfit(field: Field, repaired: Vector, factor: float, among: Mask) -> float:
+    """Minus twice the log-likelihood of the observed values, with Student's t for the noise."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        step = 1e-3 * np.maximum(np.abs(repaired), 1e-9 * field.deviation)
+        slope = np.abs(field.forward(repaired + step) - field.forward(repaired)) / step
+        stretch = np.nan_to_num(-2 * np.log(slope / abs(factor)), posinf=0.0, neginf=0.0)
+    return float((6 * np.log1p(field.deviates(repaired) ** 2 / 5) + stretch)[among].sum())
 
 
 def _slip(text: str, field: Field, repaired: Vector, cost: float | Vector) -> Slip:

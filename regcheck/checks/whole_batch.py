@@ -48,6 +48,15 @@ def residual_sizes(fit: Fit, floor: float) -> tuple[Fit, float]:
     return Fit.of(Design(len(sizes), intercept=True), sizes / mean, counted), mean
 
 
+def for_testing(sizes: Fit) -> Fit:
+    """The sizes' roots, which are nearly symmetric, so that a small level cannot raise a false alarm.
+
+    They are scaled so that a change in them reads as a change in the log of the spread.
+    """
+    roots = np.sqrt(sizes.response)
+    return Fit.of(sizes.design, roots * (2 * sizes.mass / sizes.weigh(roots).sum()), sizes.weights)
+
+
 @dataclass(frozen=True, eq=False)
 class WholeBatch:
     """Runs each test on the `counted` rows, and notes its evidence in `looked_at`."""

@@ -36,8 +36,12 @@ class Drift:
         count = len(ratios)
         per_row = max(float(ratios.mean()) * count / (count - 1) - 1, 0) / float(n_rows.mean())
         roots = np.cbrt(ratios / (1 + per_row * n_rows))
+        # The upper tail is what matters, and is often heavier than the rest suggests.
+        upper = (np.quantile(roots, 0.95) - roots.mean()) / 1.645
         theory = 2 / (9 * min(df, 2 if per_row * n_rows.mean() > 1 else df))
-        variance = (count * roots.var() + _PRIOR_PERIODS * theory) / (count - 1 + _PRIOR_PERIODS)
+        variance = (count * max(roots.var(), upper**2) + _PRIOR_PERIODS * theory) / (
+            count - 1 + _PRIOR_PERIODS
+        )
         return cls(per_row, float(roots.mean()), math.sqrt(variance * (1 + 1 / count)), count)
 
     def log_p(self, ratio: float, n_rows: int) -> float:

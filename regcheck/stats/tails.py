@@ -13,10 +13,12 @@ from regcheck.stats.arrays import Mask, Vector
 _FEWEST_ROWS = 100  # With fewer, a tail cannot be told from a handful of errors.
 _HEAVIEST_SHAPE = 0.45
 _MOST_ROUNDS = 50
+_TIP = 8
+_ROWS_FOR_TIP = 5_000
 
 
 @dataclass(frozen=True)
-class Tail:
+class Pareto:
     """A `share` of the rows lie beyond `start`, by amounts with this `scale` and `shape`."""
 
     start: float = 0.0
@@ -28,6 +30,22 @@ class Tail:
         return self.start + self.scale * float(
             special.boxcox(max(self.share / rate, 1), self.shape)
         )
+
+
+@dataclass(frozen=True)
+class Tail:
+    """A fit to the many rows of the tail, and one to its last few.
+
+    Real tails often flatten at the very end. The last few rows are the only evidence of that,
+    and are weak evidence, so they move the limit half-way.
+    """
+
+    body: Pareto = Pareto()
+    tip: Pareto = Pareto()
+
+    def limit(self, rate: float) -> float:
+        body = self.body.limit(rate)
+        return body + max(self.tip.limit(rate) - body, 0) / 2
 
 
 @dataclass(frozen=True)
@@ -64,22 +82,38 @@ def learn_tails(scores: Vector, df: int, rate: float) -> Tails:
         if (low >= first and high <= last) or high - low < _FEWEST_ROWS // 2:
             break
         first, last = min(low, first), max(high, last)
-        count = max(round(math.sqrt(last - first)), 15)
-        share = count / (last - first)
-        tails = Tails(
-            df,
-            _tail(-ordered[first : first + count + 1][::-1], share),
-            _tail(ordered[last - count - 1 : last], share),
-        )
-    return tails
+        inside = ordered[first:last]
+        tails = Tails(df, *(Tail(_pareto(side, _body_size(side))) for side in _sides(inside)))
+    return tails if last <= first else fit_tails(ordered[first:last], df)
 
 
-def _tail(largest: Vector, share: float) -> Tail:
-    """Hosking and Wallis's probability-weighted moments, from rising values."""
-    excess = largest[1:] - largest[0]
-    count, mean = len(excess), float(excess.mean())
+def fit_tails(scores: Vector, df: int) -> Tails:
+    """The tails of scores that are all taken to be good."""
+    if len(scores) < _FEWEST_ROWS // 2:
+        return Tails(df)
+    tails = []
+    for side in _sides(np.sort(scores[np.isfinite(scores)], kind="stable")):
+        tip = _pareto(side, _TIP) if len(side) >= _ROWS_FOR_TIP else Pareto()
+        tails.append(Tail(_pareto(side, _body_size(side)), tip))
+    return Tails(df, *tails)
+
+
+def _sides(ordered: Vector) -> tuple[Vector, Vector]:
+    """Each side as rising values."""
+    return -ordered[::-1], ordered
+
+
+def _body_size(values: Vector) -> int:
+    return max(round(math.sqrt(len(values))), 15)
+
+
+def _pareto(ordered: Vector, count: int) -> Pareto:
+    """Fit the last `count` values, by Hosking and Wallis's probability-weighted moments."""
+    start = float(ordered[-count - 1])
+    excess = ordered[-count:] - start
+    mean = float(excess.mean())
     spread = mean - 2 * float(excess @ np.linspace(1, 0, count)) / count
-    shape = 2 - mean / spread if spread > 0 else 0.0
+    shape = 2 - mean / spread if spread > 0 and count > _TIP else 0.0
     # The estimate is noisy, and too heavy a tail hides errors: keep only what is clear.
     shape = min(max(shape - 1 / math.sqrt(count), 0.0), _HEAVIEST_SHAPE)
-    return Tail(float(largest[0]), share, mean * (1 - shape), shape)
+    return Pareto(start, count / len(ordered), mean * (1 - shape), shape)

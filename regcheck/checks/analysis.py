@@ -18,6 +18,8 @@ from regcheck.checks.suspects import Sorted
 from regcheck.checks.units import Units, number
 from regcheck.stats.arrays import Mask, Positions, Vector
 
+_ALSO_OFF = 4.0  # Standard deviations, from which a far-out row's residual is mentioned too.
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Analysis:
@@ -32,7 +34,7 @@ class Analysis:
     uncheckable : ndarray
         Rows that nothing can predict.
     far : dict
-        For some predictors, the rows that lie far outside the reference's range.
+        Suspects whose predictors are far out, under the reason to give for them.
     extrapolated : dict
         For predictors where much of the batch does so, that share.
     expected : ndarray, optional
@@ -60,19 +62,14 @@ class Analysis:
         positions, scores = self.batch.encoded.rows, self.sorted.scores
         y = units_of(self.batch).name
         standard = "the model" if self.expected is None else "the baseline"
-        far = np.any(list(self.far.values()), axis=0) if self.far else np.zeros(len(scores), bool)
+        far = np.any([np.zeros(len(scores), dtype=bool), *self.far.values()], axis=0)
 
-        rows = np.flatnonzero(self.sorted.suspects & ~(far & ~(np.abs(scores) > 4)))
+        rows = np.flatnonzero(self.sorted.suspects & (~far | (np.abs(scores) > _ALSO_OFF)))
         reasons = [_distance_text(y, score, standard) for score in scores[rows].tolist()]
         yield Flag(Cause.UNUSUAL, (), f"far from {standard}", positions[rows], reasons)
-        for name, mask in self.far.items():
-            reasons = [f"{name} is far outside the reference's range."] * np.count_nonzero(mask)
+        for reason, mask in self.far.items():
             yield Flag(
-                Cause.UNUSUAL,
-                (name,),
-                "far outside the reference's range",
-                positions[mask],
-                reasons,
+                Cause.UNUSUAL, (), "far out", positions[mask], [reason] * np.count_nonzero(mask)
             )
         reasons = [
             f"On its own it moves the coefficients by {number(pull, 2)} standard errors."

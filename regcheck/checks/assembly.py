@@ -74,7 +74,11 @@ def assemble(
     without = None
     if queue.unusual and refit and search:
         without, moved = queue.fit_without_unusual()
-        others.append(gate.on_records(queue.unusual, moved, search.unit, units, policy))
+        others.append(
+            gate.on_records(
+                queue.unusual, moved / search.unit, search.unit, refit.fit.solution, units, policy
+            )
+        )
     held = any(ruling.verdict is Verdict.HOLD for ruling in others + patterns)
     others += gate.on_design(batch, refit, context.gaps is not None, held)
 

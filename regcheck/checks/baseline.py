@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter
 from regcheck.checks.assembly import Context, Memory, assemble, incomplete, unreadable
 from regcheck.checks.batch import Batch, Names, Setup, check_cells, learn_setup
 from regcheck.checks.diagnosis import diagnose_with
-from regcheck.checks.gate import FEWEST_SPARE_ROWS, Gaps
+from regcheck.checks.gate import FEWEST_WITH_BASELINE, Gaps
 from regcheck.checks.learning import learn, periods_of
 from regcheck.checks.monitoring import Knowledge, analyse
 from regcheck.checks.policy import Policy
@@ -64,7 +64,7 @@ class Baseline:
         """
         table = Table.of(batch)
         try:
-            validated = check_cells(table, self.setup, self._levels)
+            validated = check_cells(table, self.setup, self.levels)
         except DataError as error:
             return unreadable(str(error), self.setup.formula_text, self.policy, table.frame.index)
         if set(validated.absent) & set(self.setup.required):
@@ -89,7 +89,8 @@ class Baseline:
         return _adapter().validate_python(stored["baseline"])
 
     @cached_property
-    def _levels(self) -> dict[str, tuple[str, ...]]:
+    def levels(self) -> dict[str, tuple[str, ...]]:
+        """The known levels of each categorical column."""
         features, factors = self.knowledge.features, self.setup.formula.factors
         watched = {n: features.levels(n) for n in features.columns if not features.is_numeric(n)}
         modelled = {
@@ -127,7 +128,7 @@ def fit_baseline(
     )
     report = diagnose_with(table, setup, policy)
     analysis = report.workings.analysis
-    if analysis is None or report.fit.df_residual < FEWEST_SPARE_ROWS:
+    if analysis is None or report.fit.df_residual < FEWEST_WITH_BASELINE:
         raise DataError(f"The reference cannot be a baseline. {report.findings[0].summary}")
     learnt = learn(analysis, periods_of(table, period), policy)
     assert analysis.batch.encoded.encoder is not None

@@ -50,6 +50,11 @@ class Setup:
         return tuple(dict.fromkeys([*self.formula.columns, *as_names(self.weights)]))
 
     @property
+    def columns(self) -> tuple[str, ...]:
+        """All that are read."""
+        return tuple(dict.fromkeys([*self.key, *self.schema.columns]))
+
+    @property
     def required(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.key, *self.model_columns, *self.schema.required]))
 

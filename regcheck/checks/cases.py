@@ -107,7 +107,7 @@ def build_cases(
         return []
     rows = np.array(sorted(reasons))
     names = dict.fromkeys([*model_columns, *(name for flag in flags for name in flag.columns)])
-    cells = {name: _canonical(validated, name, rows) for name in names if name in validated.cells}
+    cells = {name: canonical(validated, name, rows) for name in names if name in validated.cells}
     own = {name: None if name in model_columns else set() for name in cells}
     for flag in flags:
         for name in flag.columns:
@@ -141,7 +141,7 @@ def build_cases(
     return sorted(cases, key=lambda case: 0.0 if math.isnan(case.impact) else -case.impact)
 
 
-def _canonical(validated: Validated, name: str, rows: Positions) -> list[str]:
+def canonical(validated: Validated, name: str, rows: Positions) -> list[str]:
     """Each value as it was understood, so that 1.50 and 1,5 agree; else as it was spelt."""
     if name not in validated.columns:
         return validated.spelling(name, rows)

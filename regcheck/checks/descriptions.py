@@ -103,7 +103,8 @@ class _Writer:
         name = self.names[0]
         means = self._means(self.view.cells(name, 5), self.pattern.net_shape)
         middle = means[1:-1].mean() if len(means) > 2 else 0.0
-        turns = np.count_nonzero(np.diff(np.sign(np.diff(means))))
+        steps = np.diff(means)
+        turns = np.count_nonzero(np.diff(np.sign(steps[np.abs(steps) > 0.1 * np.ptp(means)])))
         form = "a bend"
         if turns == 1:
             form = "a U-shaped bend" if min(means[0], means[-1]) > middle else "an arch-shaped bend"

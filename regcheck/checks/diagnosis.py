@@ -24,13 +24,15 @@ from regcheck.checks.suspects import (
     SHARED_CAUSE,
     Sorted,
     as_structure,
+    bad_leverage,
+    counted_fit,
     own_limits,
     refine,
     resistant_suspects,
     settle,
 )
 from regcheck.intake.table import Table
-from regcheck.stats.arrays import Mask
+from regcheck.stats.arrays import Mask, Vector
 from regcheck.stats.fit import LEVERAGE_ONE
 from regcheck.stats.threads import one_blas_thread
 
@@ -83,9 +85,16 @@ def diagnose_with(table: Table, setup: Setup, policy: Policy) -> Report:
 
 def _analyse(batch: Batch, refit: Refit, policy: Policy) -> Analysis:
     encoded, weights, solution = batch.encoded, batch.weights, refit.fit.solution
-    judge = own_limits(solution.df_residual - 1, policy.false_cases / batch.n_rows)
-    suspects = resistant_suspects(refit.fit, weights, judge, batch.floor)
-    suspects, plain = refine(refit.fit, weights, suspects, judge, batch.floor)
+    beyond_tails = own_limits(solution.df_residual - 1, policy.false_cases / batch.n_rows)
+    suspects = resistant_suspects(refit.fit, weights, beyond_tails, batch.floor)
+    suspects, plain = refine(refit.fit, weights, suspects, beyond_tails, batch.floor)
+    inexcusable = bad_leverage(plain, weights, batch.floor)
+    if np.any(inexcusable & ~suspects):
+        suspects = suspects | inexcusable
+        plain = counted_fit(refit.fit, weights, suspects)
+
+    def judge(scores: Vector) -> Mask:
+        return beyond_tails(np.where(inexcusable, np.nan, scores)) | inexcusable
 
     everyone = np.arange(batch.n_rows)
     features = learn_features(
@@ -117,6 +126,7 @@ def _analyse(batch: Batch, refit: Refit, policy: Policy) -> Analysis:
                 learn_expectation(residuals, ~found.suspects, found.search.patterns),
                 Ranges.of(batch, ~found.suspects),
             ),
+            far={"Its predictors are unlike any others, and it is far off the model.": inexcusable},
             uncheckable=(refit.fit.leverage >= LEVERAGE_ONE) & ~found.suspects,
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,8 +19,11 @@ from regcheck.checks.units import Units, count, listed
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
 from regcheck.stats.fit import in_aliases
+from regcheck.stats.least_squares import Solution
 
-FEWEST_SPARE_ROWS = 5  # Rows beyond the model's rank, below which a batch cannot pass.
+# Rows beyond the model's rank, below which nothing can pass. A baseline lends its knowledge.
+FEWEST_SPARE_ROWS = 5
+FEWEST_WITH_BASELINE = 3
 _ALL_WELL = "No pattern and no record needs attention."
 _MOSTLY_UNFITTED = 0.5
 _LEAST_JUMP = 0.05  # In the share of unfitted rows.
@@ -109,10 +113,13 @@ def on_flags(flags: Sequence[Flag], n_received: int, policy: Policy) -> Iterator
 
 
 def on_records(
-    cases: Sequence[Case], moved: float, sigma: float, units: Units, policy: Policy
+    cases: Sequence[Case], effect: float, sigma: float, fit: Solution, units: Units, policy: Policy
 ) -> Ruling:
-    """`moved` is how far the cases together move the other rows' fitted values."""
-    effect = moved / sigma
+    """`effect` is how far the cases together move the other rows' fitted values, in `sigma`.
+
+    That is material if it exceeds both the least effect and the fit's own sampling error.
+    """
+    material = effect >= max(policy.least_effect, math.sqrt(fit.rank / fit.n_used))
     columns = dict.fromkeys(case.suspect.column for case in cases if case.suspect)
     causes = [
         f"{c.suspect.column}, {c.suspect.hypothesis}"
@@ -125,13 +132,11 @@ def on_records(
         cases
     ):
         text += f" ({'mostly ' * (causes.count(cause) < len(cases))}{cause})"
-    if effect >= policy.least_effect:
-        text += f", and {'moves' if one else 'together they move'} the fitted {units.name} by typically {units.amount(moved)}."
+    if material:
+        text += f", and {'moves' if one else 'together they move'} the fitted {units.name} by typically {units.amount(effect * sigma)}."
     else:
         text += f", but {'does' if one else 'do'} not move the fit materially."
-    found = finding(
-        "records", list(columns), severity(effect >= policy.least_effect), text, effect=effect
-    )
+    found = finding("records", list(columns), severity(material), text, effect=effect)
     return Ruling.of(found, "records", policy)
 
 
@@ -166,8 +171,9 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
     )
     spare = refit.fit.solution.df_residual if refit else 0
     usable = f"{fitted:,} of {count(received, 'row')} can be fitted"
-    if spare < (1 if held else FEWEST_SPARE_ROWS):
-        needed = batch.encoded.design.width + FEWEST_SPARE_ROWS
+    fewest = FEWEST_WITH_BASELINE if monitoring else FEWEST_SPARE_ROWS
+    if spare < (1 if held else fewest):
+        needed = batch.encoded.design.width + fewest
         yield unchecked("design", (), f"Not enough data: {usable}, and the model needs {needed}.")
     elif fitted < _MOSTLY_UNFITTED * (received - weightless) and not held:
         yield unchecked("design", (), f"Not enough data: only {usable}.")

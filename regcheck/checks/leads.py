@@ -10,13 +10,14 @@ import numpy as np
 
 from regcheck.checks.fields import Field, Records
 from regcheck.checks.results import Suspect
-from regcheck.checks.slips import UNEXPLAINED, Slip, shared_factor, slips_of
+from regcheck.checks.slips import UNEXPLAINED, Slip, shared_slip, slips_of
 from regcheck.stats.arrays import Mask, Positions, Vector, sample_of
 
 _PREDICTOR_COST = 2.0  # Other things being equal, the response is the likelier fault.
 _SWAP_COST = 2.0
 _MOST_SWAPS = 20_000  # Records times pairs of fields.
 _FEWEST_TO_SHARE = 3
+_FEWEST_TO_OVERRULE = 10  # With fewer, a vague shared slip does not displace clear, single ones.
 _OFF = 2.5  # Standard deviations. A value nearer than this needs no hypothesis.
 
 
@@ -82,10 +83,10 @@ class _Choice:
         sides = np.abs(self.field.observed) > np.abs(self.field.backward(self.field.mean))
         for among in (left & sides, left & ~sides):
             if np.count_nonzero(among) >= _FEWEST_TO_SHARE and (
-                slip := shared_factor(self.field, among)
+                slip := shared_slip(self.field, among)
             ):
                 takers = among & np.isfinite(slip.costs)
-                if not slip.recognised:  # A vague factor must not displace clear, single slips.
+                if not slip.recognised and np.count_nonzero(takers) < _FEWEST_TO_OVERRULE:
                     takers &= np.mean(self.costs[takers] < 3) < 0.8
                 self._adopt(slip, takers)
 

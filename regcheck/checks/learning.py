@@ -11,7 +11,7 @@ import pandas as pd
 
 from regcheck.checks.analysis import Analysis
 from regcheck.checks.batch import Batch
-from regcheck.checks.candidates import STEP, Candidate, Form, list_candidates
+from regcheck.checks.candidates import STEP, Candidate, list_candidates
 from regcheck.checks.expectation import is_lasting, learn_expectation
 from regcheck.checks.features import View, learn_features
 from regcheck.checks.gate import Gaps
@@ -21,6 +21,7 @@ from regcheck.checks.ranges import Ranges
 from regcheck.checks.search import Residuals, Search
 from regcheck.checks.standards import Standards
 from regcheck.checks.units import count
+from regcheck.checks.whole_batch import banded_share
 from regcheck.errors import DataError
 from regcheck.intake.cells import Kind, infer_kind, parse_columns
 from regcheck.intake.table import Table
@@ -63,8 +64,7 @@ def periods_of(table: Table, column: str | None) -> dict[str, Positions] | None:
 
 
 def learn(analysis: Analysis, periods: dict[str, Positions] | None, policy: Policy) -> Learnt:
-    batch, diagnosed = analysis.batch, analysis.sorted.search
-    counted = ~analysis.sorted.suspects
+    batch, counted = analysis.batch, ~analysis.sorted.suspects
     knowledge, candidates = _knowledge(analysis, counted, policy)
     residuals = _own_residuals(batch, knowledge)
     standards = Standards(
@@ -73,7 +73,7 @@ def learn(analysis: Analysis, periods: dict[str, Positions] | None, policy: Poli
         least_effect=policy.least_effect,
         norms={},
         sigma=knowledge.expectation.sigma,
-        expects_bands=any(p.candidate.form is Form.VALLEY for p in diagnosed.alerting),
+        known_bands=banded_share(residuals.values, counted, residuals.resolution),
     )
     evidence = Search(residuals, counted, standards).survey()
     norms = {c.name: Norm.of(seen) for c, seen in evidence.items() if c != STEP}
@@ -120,7 +120,8 @@ def _knowledge(
         tails=Tails(df),
         floor=residuals.floor,
     )
-    tails = fit_tails(Scoring(batch, knowledge).scores[counted], df)
+    scores = Scoring(batch, knowledge).scores
+    tails = fit_tails(scores[counted], df, doubtful=scores[~counted])
     return replace(knowledge, tails=tails), candidates
 
 

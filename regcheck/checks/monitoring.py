@@ -117,7 +117,7 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
         sorted=replace(found, suspects=(found.suspects | aside) & ~unknown),
         learn=lambda: (knowledge.expectation, knowledge.ranges),
         uncheckable=unknown,
-        far=far,
+        far={f"{name} is far outside the reference's range.": rows for name, rows in far.items()},
         extrapolated={
             name: float(rows.mean()) for name, rows in scoring.far.items() if name not in far
         },

@@ -34,9 +34,13 @@ class Workings:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Report(Result):
-    """The outcome of `diagnose` or `Baseline.check`. See `Result` for the stored fields."""
+    """The outcome of `diagnose` or `Baseline.check`. See `Result` for the stored fields.
+
+    `about` names the model, its version and the batch, where they are known.
+    """
 
     workings: Workings = field(compare=False)
+    about: dict[str, str] = field(default_factory=dict, compare=False)
 
     @cached_property
     def rows(self) -> pd.DataFrame:

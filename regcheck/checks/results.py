@@ -164,6 +164,16 @@ class TextbookTest:
     skipped_because: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class FourPartRecord:
+    """What every change leaves behind."""
+
+    evidence: str
+    change: str
+    interpretation: str
+    uncertainty: str
+
+
 @dataclass(frozen=True)
 class NotChecked:
     what: str

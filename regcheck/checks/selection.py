@@ -169,7 +169,12 @@ class _Round:
                 margin = max(3.0, 0.15 * pattern.strength)
                 close = [c for c, o in tested.items() if -o.log_p > pattern.strength - margin]
                 close.sort(key=lambda c: tested[c].log_p)
-                others = dict.fromkeys(name for rival in close for name in rival.columns)
+                others = dict.fromkeys(
+                    name
+                    for rival in close
+                    if len(rival.features) <= len(candidate.features)
+                    for name in rival.columns
+                )
                 return replace(pattern, alternatives=tuple(others))
         return None
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regcheck.checks.fields import Field
+from regcheck.checks.units import number
 from regcheck.models.levels import label
 from regcheck.stats.arrays import Mask, Vector
 
 FITS = 3.5  # Standard deviations within which a repaired value must come.
 UNEXPLAINED = 10.0  # Costs are on the chi-squared scale: this is that of no hypothesis at all.
+_POWERS = [1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e9]
+_FEWEST_FOR_ANY_FACTOR = 5
 _UNITS = {
     2.54: ("centimetres", "inches"),
     25.4: ("millimetres", "inches"),
@@ -109,9 +112,7 @@ def factor_text(factor: float) -> str:
     if factor == -1:
         return "the wrong sign"
     times = max(factor, 1 / factor)
-    text = f"{round(times, 2):,g} times too {'large' if factor > 1 else 'small'}".replace(
-        "1e+06", "1,000,000"
-    ).replace("1e+09", "1,000,000,000")
+    text = f"{round(times, 2):,.12g} times too {'large' if factor > 1 else 'small'}"
     for known, (small, large) in _UNITS.items():
         if math.isclose(times, known):
             given, meant = (small, large) if factor > 1 else (large, small)
@@ -133,7 +134,7 @@ def shared_slip(field: Field, among: Mask) -> Slip | None:
     if enough and best.factor > 0:
         free = float(np.median(logs[clear]))
         # The batch may also sit a little off as a whole, which matters least for a power of ten.
-        tolerance = 0.15 if best.factor in _POWERS or 1 / best.factor in _POWERS else 0.02
+        tolerance = 0.15 if round(max(best.factor, 1 / best.factor), 3) in _POWERS else 0.02
         tolerance += 4 * float(np.median(errors[clear])) / math.sqrt(np.count_nonzero(clear))
         if abs(free - math.log(best.factor)) > tolerance:
             side = "large" if free > 0 else "small"

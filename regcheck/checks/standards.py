@@ -28,6 +28,8 @@ class Standards:
         The error budget for that second comparison.
     sigma : float, optional
         The unit of effects; by default the residual standard deviation of the table itself.
+    known_bands : float
+        The share of the reference's residual variance that lies between its own bands.
     thorough : bool
         Whether to keep a small pattern that may be only the remains of a larger one.
     """
@@ -40,7 +42,7 @@ class Standards:
     drifts: dict[str, Drift] = field(default_factory=dict)
     period_budget: float = 1.0
     sigma: float | None = None
-    expects_bands: bool = False
+    known_bands: float = 0.0
     lacks_intercept: bool = False
     thorough: bool = False
 

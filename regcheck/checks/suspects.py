@@ -23,6 +23,9 @@ _FILLS_LEVEL = 0.8
 _FEWEST_FOR_STRUCTURE = 10
 _STRUCTURAL = ("group", "bands", "interaction", "omitted", "order", "shift")
 _MATERIAL_PULL = 2.0  # Standard errors by which one record moves the numeric coefficients.
+_FAR_OUT = 4.0  # Mahalanobis distance among the numeric predictors, beyond the usual.
+_FAR_OFF = 5.0  # Standard deviations.
+_FAR_BOTH = 50.0  # The product of the two.
 _DOMINANT = 0.5  # A leverage at which one record outweighs all the others.
 
 Judge = Callable[[Vector], Mask]
@@ -77,6 +80,20 @@ def refine(
             break
         suspects, fit = again, counted_fit(refit, weights, again)
     return suspects, fit
+
+
+def bad_leverage(fit: Fit, weights: Vector, floor: float) -> Mask:
+    """Rows that are far out in the predictors and far off the fit.
+
+    A flexible pattern could always bend to reach them, so no pattern is allowed to excuse them.
+    """
+    distances = np.sqrt(np.maximum(fit.dense_distance * fit.mass - 2 * len(fit.design.dense), 0))
+    far = distances > _FAR_OUT
+    if not far.any():
+        return far
+    least = floor * float(np.sqrt(weights.mean()))
+    sizes = np.abs(deleted_scores(fit, weights, fit.residuals, least))
+    return far & (sizes > _FAR_OFF) & (sizes * distances > _FAR_BOTH)
 
 
 def counted_fit(refit: Fit, weights: Vector, suspects: Mask) -> Fit:

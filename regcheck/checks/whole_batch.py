@@ -31,6 +31,7 @@ _LARGEST_SIZE = 5.0  # In mean sizes. Larger residuals are cut to this in tests 
 _MOST_LEVERAGE = 0.9  # A row with more says next to nothing about the spread.
 _VALLEY_DEPTH = 4.0  # Standard errors, for a valley as the only evidence.
 _VALLEY_DEPTH_IF_WIDER = 2.5  # Where it only has to tell bands from a plain rise in spread.
+_CLEARER_BANDS = 1.15  # Than the reference's own, which a plain rise in spread would only stretch.
 _FEWEST_FOR_ORDER = 20
 _FEWEST_FOR_VALLEY = 30
 _NO_SHAPE = np.zeros(0)
@@ -46,6 +47,21 @@ def residual_sizes(fit: Fit, floor: float) -> tuple[Fit, float]:
     sizes = np.minimum(sizes, _LARGEST_SIZE * (sizes @ counted) / counted.sum())
     mean = float(sizes @ counted / counted.sum())
     return Fit.of(Design(len(sizes), intercept=True), sizes / mean, counted), mean
+
+
+def banded_share(residuals: Vector, counted: Mask, resolution: float) -> float:
+    """The share of the variance that lies between bands, if there is any sign of them."""
+    valley = deepest_valley(residuals[counted], resolution)
+    if valley.depth < _VALLEY_DEPTH_IF_WIDER:
+        return 0.0
+    return float(
+        _band_offsets(residuals, counted, valley.cut)[counted].var() / residuals[counted].var()
+    )
+
+
+def _band_offsets(residuals: Vector, counted: Mask, cut: float) -> Vector:
+    lower = residuals < cut
+    return np.where(lower, residuals[counted & lower].mean(), residuals[counted & ~lower].mean())
 
 
 def for_testing(sizes: Fit) -> Fit:
@@ -77,7 +93,7 @@ class WholeBatch:
     def bands(self, fit: Fit, overall: Pattern | None, resolution: float) -> Pattern | None:
         """Against a baseline, new bands must have widened the residuals."""
         wider = overall is not None and overall.alerts and overall.outcome.change[0] > 0
-        if self.standards.expects_bands or (overall is not None and not wider):
+        if overall is not None and not wider:
             return None
         values = fit.residuals[self.counted]
         valley = deepest_valley(values, resolution)
@@ -86,9 +102,10 @@ class WholeBatch:
         cut = valley.cut if proven else widest_gap(values) if few else math.nan
         if math.isnan(cut):
             return None
-        means = values[values < cut].mean(), values[values >= cut].mean()
-        shape = np.where(fit.residuals < cut, *means)
+        shape = _band_offsets(fit.residuals, self.counted, cut)
         size = float(shape[self.counted].std())
+        if size**2 < _CLEARER_BANDS * self.standards.known_bands * values.var():
+            return None
         evidence = Evidence.of_estimate(size, len(values), float(values.var()), len(values))
         outcome = assess(evidence)
         return Pattern(

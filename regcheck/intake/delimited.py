@@ -34,7 +34,7 @@ def read_delimited(content: bytes, wanted: Collection[str], options: ReadOptions
             f"The file is not {options.encoding} text (at byte {getattr(error, 'start', 0):,}). "
             "Save it as UTF-8, or set `encoding` (--encoding), for example to cp1252 or utf-16."
         ) from None
-    separator, header, offset, header_line = _find_header(text, wanted, options.separator)
+    separator, header, offset, header_line = find_header(text, wanted, options.separator)
     require_width(len(header))
     body = _Body(text, offset, separator, len(header), header_line)
     cells = _without_empty_rows(body.parse())
@@ -46,7 +46,7 @@ def read_delimited(content: bytes, wanted: Collection[str], options: ReadOptions
     return Table(frame, options.model_copy(update={"separator": separator}), False, totals)
 
 
-def _find_header(
+def find_header(
     text: str, wanted: Collection[str], separator: str | None
 ) -> tuple[str, list[str], int, int]:
     """The separator, the header's cells, and the character and line at which the header ends."""

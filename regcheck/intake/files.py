@@ -4,8 +4,9 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from hashlib import sha256
 from os import PathLike
@@ -23,8 +24,20 @@ from regcheck.intake.table import Table, require_width
 from regcheck.intake.workbooks import read_workbook
 
 LARGEST_UNPACKED = 8 * 2**30
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-JSON_LINES = (".jsonl", ".ndjson")
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    PARQUET = "parquet"
+    WORKBOOK = "workbook"
+    JSON_LINES = "json lines"
+
+
+_FORMATS = {
+    **dict.fromkeys([".parquet", ".pq"], Format.PARQUET),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], Format.WORKBOOK),
+    **dict.fromkeys([".jsonl", ".ndjson"], Format.JSON_LINES),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +55,23 @@ class Delivery:
     def suffix(self) -> str:
         return PurePosixPath(self.name.lower().removesuffix(".gz")).suffix
 
+    @property
+    def format(self) -> Format:
+        return _FORMATS.get(self.suffix, Format.TEXT)
+
+    @property
+    def gzipped(self) -> bool:
+        return self.name.lower().endswith(".gz")
+
     @classmethod
     def of_frame(cls, frame: pd.DataFrame, name: str) -> "Delivery":
-        try:
-            return cls.of_arrow(pa.Table.from_pandas(frame, preserve_index=False), name)
-        except (pa.ArrowException, ValueError) as error:
-            raise DataError(
-                f"{name} cannot be stored as a table: {type(error).__name__}."
-            ) from None
+        columns = [
+            arrow_column(cells.where(cells.notna(), None).tolist())
+            if cells.dtype == object
+            else pa.array(cells)
+            for _, cells in frame.items()
+        ]
+        return cls.of_arrow(pa.table(columns, [str(column) for column in frame.columns]), name)
 
     @classmethod
     def of_arrow(cls, table: pa.Table, name: str) -> "Delivery":
@@ -60,21 +82,34 @@ class Delivery:
     def read(self, wanted: Collection[str], options: ReadOptions | None = None) -> Table:
         """The table, whose header is found from the `wanted` column names."""
         options = options or ReadOptions()
-        content = _unpacked(self.content) if self.name.lower().endswith(".gz") else self.content
-        if self.suffix in (".parquet", ".pq"):
-            return Table(_read_parquet(content), options)
-        if self.suffix in WORKBOOKS:
-            return read_workbook(content, wanted, options)
-        if self.suffix in JSON_LINES:
-            return Table(_read_json_lines(content, options), options, typed=False)
+        content = self.unpacked()
+        match self.format:
+            case Format.PARQUET:
+                return Table(_read_parquet(content), options)
+            case Format.WORKBOOK:
+                return read_workbook(content, wanted, options)
+            case Format.JSON_LINES:
+                return Table(_read_json_lines(content, options), options, typed=False)
         return read_delimited(content, wanted, options)
+
+    def unpacked(self) -> bytes:
+        return _unpacked(self.content) if self.gzipped else self.content
+
+
+def arrow_column(cells: Sequence[object]) -> pa.Array:
+    """A column of mixed types becomes text for the cell parser to judge."""
+    try:
+        array = pa.array(cells)
+        if not isinstance(array.type, pa.BaseExtensionType):
+            return array
+    except (pa.ArrowException, OverflowError):
+        pass
+    return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 
 def fetch(location: str | PathLike[str]) -> Delivery:
     """Read a file's bytes. A folder of Parquet files becomes one Parquet file."""
-    name = PurePosixPath(
-        str(location).partition("?")[0] if "://" in str(location) else location
-    ).name
+    name = name_of(location)
     try:
         # Not `fsspec.open`, which would take the brackets in a file's name for a pattern.
         filesystem, path = fsspec.url_to_fs(str(location))
@@ -96,6 +131,10 @@ def fetch(location: str | PathLike[str]) -> Delivery:
             error if isinstance(error, ImportError) else type(error).__name__
         )
         raise DataError(f"{without_secrets(str(location))} cannot be read: {reason}.") from None
+
+
+def name_of(location: object) -> str:
+    return PurePosixPath(without_secrets(str(location))).name
 
 
 def without_secrets(location: str) -> str:

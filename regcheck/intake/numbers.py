@@ -1,6 +1,6 @@
 """Numbers as people write them: decimal points or commas, with or without thousands marks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -126,3 +126,10 @@ def _with_mark(text: pa.ChunkedArray, decimal: str) -> Numbers:
 
 def _mask(flags: pa.ChunkedArray | pa.Array) -> Mask:
     return flags.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def uses_decimal_comma(columns: Iterable[pa.ChunkedArray], options: ReadOptions) -> bool:
+    """Whether a number added to these columns should be written with a comma."""
+    votes = [_votes(pc.utf8_trim_whitespace(text[:1000])) for text in columns]
+    shown = sum(count[","] - count["."] for count in votes) > 0
+    return options.decimal == "," if options.decimal else shown

@@ -19,7 +19,7 @@ from pandera.io.pandas_io import deserialize_schema, serialize_schema
 
 from regcheck.errors import ConfigurationError, did_you_mean
 from regcheck.intake.cells import Kind
-from regcheck.intake.yaml_text import dump_mapping, load_mapping
+from regcheck.intake.yaml_text import dump_mapping, load_mapping, read_text
 from regcheck.models.levels import label
 
 COMPARISONS = {
@@ -147,14 +147,6 @@ class Schema:
         owners = {repr(name): column for name, column in self.rules.columns.items()}
         owners["the whole table"] = self.rules
         return [(where, check) for where, owner in owners.items() for check in owner.checks]
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", "it is not UTF-8 text")
-        raise ConfigurationError(f"Cannot read {path}: {reason}.") from None
 
 
 def _kind(dtype: Any) -> Kind:

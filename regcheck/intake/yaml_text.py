@@ -1,6 +1,7 @@
 """YAML as its writer means it: NO is a country, 007 is a code, and no key may repeat."""
 
 import re
+from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
@@ -61,3 +62,11 @@ class _Dumper(yaml.SafeDumper):
 
 def dump_mapping(mapping: dict[str, Any]) -> str:
     return yaml.dump(mapping, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", "it is not UTF-8 text")
+        raise ConfigurationError(f"Cannot read {path}: {reason}.") from None

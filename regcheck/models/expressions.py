@@ -7,6 +7,7 @@ a formula cannot say.
 from __future__ import annotations
 
 import ast
+import keyword
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -115,27 +116,35 @@ def parse_expression(text: str) -> Expression:
     >>> parse_expression("log(`net cost` / units)").columns
     ('net cost', 'units')
     """
-    quoted: dict[str, str] = {}
-
-    def placeholder(match: re.Match[str]) -> str:
-        name = f"_quoted_{len(quoted)}_"
-        quoted[name] = match[1]
-        return f" {name} "
-
+    plain, quoted = unquote(text)
     try:
-        tree = ast.parse(re.sub(r"`([^`]*)`", placeholder, text).strip(), mode="eval").body
+        tree = ast.parse(plain.strip(), mode="eval").body
     except (SyntaxError, ValueError, RecursionError):
         raise ConfigurationError(f"Cannot read {text!r} in the formula.") from None
     categorical, base = False, None
     match tree:
         case ast.Call(func=ast.Name(id="C"), args=[inner, *contrast], keywords=keywords):
-            base = _base_level([*contrast, *(keyword.value for keyword in keywords)], text)
+            base = _base_level([*contrast, *(option.value for option in keywords)], text)
             categorical, tree = True, inner
     columns: list[str] = []
     _check(tree, quoted, columns, text, outermost=not categorical)
     if not columns:
         raise ConfigurationError(f"{text!r} in the formula uses no column.")
     return Expression(text, tree, tuple(dict.fromkeys(columns)), categorical, base)
+
+
+def unquote(text: str) -> tuple[str, dict[str, str]]:
+    """Put a plain name in place of each one in backticks, and say what each stands for."""
+    stand_ins: dict[str, str] = {}
+
+    def stand_in(match: re.Match[str]) -> str:
+        name = match[1]
+        if name.isascii() and name.isidentifier() and not keyword.iskeyword(name):
+            return name
+        return stand_ins.setdefault(name, f"_quoted_{len(stand_ins)}_")
+
+    plain = re.sub(r"`([^`]+)`", stand_in, text)
+    return plain, {plain_name: name for name, plain_name in stand_ins.items()}
 
 
 def _base_level(options: list[ast.expr], text: str) -> object:
@@ -146,7 +155,7 @@ def _base_level(options: list[ast.expr], text: str) -> object:
             "contr.treatment",
             "Treatment",
         ):
-            match [*args, *(keyword.value for keyword in keywords)]:
+            match [*args, *(option.value for option in keywords)]:
                 case [ast.Constant(value=level)]:
                     return level
     raise ConfigurationError(
@@ -208,9 +217,7 @@ def _options(call: ast.Call) -> tuple[list[Any], dict[str, Any]]:
     """A call's arguments after the first, which must be plain values."""
     try:
         arguments = [ast.literal_eval(argument) for argument in call.args[1:]]
-        keywords = {
-            keyword.arg or "_": ast.literal_eval(keyword.value) for keyword in call.keywords
-        }
+        keywords = {option.arg or "_": ast.literal_eval(option.value) for option in call.keywords}
         if not any(name.startswith("_") for name in keywords):
             return arguments, keywords
     except (ValueError, TypeError):

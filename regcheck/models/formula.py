@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,7 +13,7 @@ from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import Factor, Term, Token
 
 from regcheck.errors import ConfigurationError
-from regcheck.models.expressions import Expression, parse_expression
+from regcheck.models.expressions import Expression, parse_expression, unquote
 
 MOST_TERMS = 2_000
 _MOST_CROSSINGS = 10  # Each `*` can double the terms, so they are counted before expanding.
@@ -77,9 +78,10 @@ def parse_formula(text: str) -> Formula:
     >>> parse_formula("log(price) ~ log(carat) * cut").terms
     ((), ('log(carat)',), ('cut',), ('log(carat)', 'cut'))
     """
+    plain, quoted = unquote(text)  # formulaic stumbles over some names in backticks.
     try:
-        _screen(list(tokenize(text)))
-        parsed = formulaic.Formula(text)
+        _screen(list(tokenize(plain)), quoted)
+        parsed = formulaic.Formula(plain)
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = str(error).splitlines()[0]
         raise ConfigurationError(f"Cannot read the formula {text!r}: {reason}") from None
@@ -89,10 +91,12 @@ def parse_formula(text: str) -> Formula:
     if not 0 < len(right) <= MOST_TERMS:
         raise ConfigurationError(f"A formula needs 1 to {MOST_TERMS} terms; this has {len(right)}.")
 
-    terms = [[_expression(f) for f in term.factors] if term != "1" else [] for term in right]
+    terms = [
+        [_expression(f, quoted) for f in term.factors] if term != "1" else [] for term in right
+    ]
     formula = Formula(
         text,
-        _response(left, text),
+        _response(left, text, quoted),
         {factor.text: factor for term in terms for factor in term},
         tuple(tuple(factor.text for factor in term) for term in terms),
     )
@@ -101,17 +105,17 @@ def parse_formula(text: str) -> Formula:
     return formula
 
 
-def _screen(tokens: list[Token]) -> None:
+def _screen(tokens: list[Token], quoted: dict[str, str]) -> None:
     """Refuse code, and the operators that formulaic reads otherwise than users mean them."""
     crossings = 0
     for i, token in enumerate(tokens):
         if token.kind is Token.Kind.PYTHON:
-            parse_expression(token.token)
+            parse_expression(_requote(token.token, quoted))
         elif token.token == ".":
             raise ConfigurationError("Name the predictors: '.' would change with each batch.")
         elif token.kind is Token.Kind.OPERATOR:
             if token.token in ("**", "^") and i and tokens[i - 1].token != ")":
-                name = tokens[i - 1].token
+                name = _requote(tokens[i - 1].token, quoted)
                 raise ConfigurationError(
                     f"In a formula, {name}{token.token}2 means just {name}. "
                     f"For a power, write I({name}**2)."
@@ -121,21 +125,30 @@ def _screen(tokens: list[Token]) -> None:
                 raise ConfigurationError(f"A formula may have at most {MOST_TERMS} terms.")
 
 
-def _expression(factor: Factor) -> Expression:
+def _requote(text: str, quoted: dict[str, str]) -> str:
+    return re.sub(
+        r"\w+", lambda word: f"`{quoted[word[0]]}`" if word[0] in quoted else word[0], text
+    )
+
+
+def _expression(factor: Factor, quoted: dict[str, str]) -> Expression:
     if factor.eval_method is Factor.EvalMethod.LOOKUP:
-        return Expression.of_column(factor.expr)
-    return parse_expression(factor.expr)
+        return Expression.of_column(quoted.get(factor.expr, factor.expr))
+    return parse_expression(_requote(factor.expr, quoted))
 
 
-def _response(left: formulaic.SimpleFormula | None, text: str) -> Expression | None:
+def _response(
+    left: formulaic.SimpleFormula | None, text: str, quoted: dict[str, str]
+) -> Expression | None:
     if left is None or not len(left):
         return None
-    if len(left) != 1 or len(left[0].factors) != 1 or _expression(left[0].factors[0]).categorical:
+    factors = [_expression(factor, quoted) for term in left for factor in term.factors]
+    if len(factors) != 1 or factors[0].categorical:
         raise ConfigurationError(
             f"The left side of {text!r} must be one numeric response. Wrap arithmetic in I(), "
             "and put a name with spaces or signs in `backticks`."
         )
-    return _expression(left[0].factors[0])
+    return factors[0]
 
 
 @lru_cache(maxsize=256)

@@ -14,6 +14,9 @@ _FEWEST_ROWS = 100  # With fewer, a tail cannot be told from a handful of errors
 _HEAVIEST_SHAPE = 0.45
 _MOST_ROUNDS = 50
 _TIP = 8
+_NOT_FAR = 2.5  # Times the largest score that the body of the tail predicts.
+_CROWDS = ((30, 10), (10, 3))  # So many rows may be picked at so many times the rate.
+_GROWTH = 10  # Rows are taken in only well inside the limits, so that errors form no bridge.
 _ROWS_FOR_TIP = 5_000
 
 
@@ -45,7 +48,7 @@ class Tail:
 
     def limit(self, rate: float) -> float:
         body = self.body.limit(rate)
-        return body + max(self.tip.limit(rate) - body, 0) / 2
+        return body + min(max(self.tip.limit(rate) - body, 0), 1.5 * abs(body)) / 2
 
 
 @dataclass(frozen=True)
@@ -59,9 +62,20 @@ class Tails:
     def limits(self, rate: float) -> tuple[float, float]:
         """The interval that a good row leaves with probability `rate`."""
         floor = -float(special.stdtrit(max(self.df, 1), rate / 2))
-        return -max(self.low.limit(rate / 2), floor), max(self.high.limit(rate / 2), floor)
+        low, high = self.low.limit(rate / 2), self.high.limit(rate / 2)
+        # A tail that looks light beside a heavy one is often so only by chance.
+        return -max(low, floor, high / 2), max(high, floor, low / 2)
 
     def beyond(self, scores: Vector, rate: float) -> Mask:
+        """The rows outside the limits. A crowd is evidence in itself, so it meets looser ones.
+
+        As in Benjamini and Hochberg's rule, good rows stay a small share of those picked.
+        """
+        for crowd, looser in _CROWDS:
+            low, high = self.limits(min(rate * looser, 0.01))
+            outside = (scores < low) | (scores > high)
+            if np.count_nonzero(outside) >= max(crowd, 20 * rate * looser * len(scores)):
+                return outside
         low, high = self.limits(rate)
         return (scores < low) | (scores > high)
 
@@ -78,7 +92,7 @@ def learn_tails(scores: Vector, df: int, rate: float) -> Tails:
     ordered = np.sort(scores[np.isfinite(scores)])
     first, last = len(ordered), 0
     for _ in range(_MOST_ROUNDS):
-        low, high = np.searchsorted(ordered, tails.limits(rate))
+        low, high = np.searchsorted(ordered, tails.limits(rate * _GROWTH))
         if (low >= first and high <= last) or high - low < _FEWEST_ROWS // 2:
             break
         first, last = min(low, first), max(high, last)
@@ -87,14 +101,23 @@ def learn_tails(scores: Vector, df: int, rate: float) -> Tails:
     return tails if last <= first else fit_tails(ordered[first:last], df)
 
 
-def fit_tails(scores: Vector, df: int) -> Tails:
-    """The tails of scores that are all taken to be good."""
+def fit_tails(scores: Vector, df: int, doubtful: Vector | None = None) -> Tails:
+    """The tails of scores that are taken to be good.
+
+    `doubtful` scores were set aside. Those not far beyond the good ones may be the tail's own
+    tip, so they count there, where their effect is bounded.
+    """
     if len(scores) < _FEWEST_ROWS // 2:
         return Tails(df)
     tails = []
-    for side in _sides(np.sort(scores[np.isfinite(scores)], kind="stable")):
-        tip = _pareto(side, _TIP) if len(side) >= _ROWS_FOR_TIP else Pareto()
-        tails.append(Tail(_pareto(side, _body_size(side)), tip))
+    ordered = np.sort(scores[np.isfinite(scores)], kind="stable")
+    others = np.sort(np.zeros(0) if doubtful is None else doubtful)
+    for side, rest in zip(_sides(ordered), _sides(others), strict=True):
+        body, tip = _pareto(side, _body_size(side)), Pareto()
+        if len(side) >= _ROWS_FOR_TIP:
+            near = rest[rest < _NOT_FAR * body.limit(1 / len(side))]
+            tip = _pareto(np.sort(np.append(side, near), kind="stable"), _TIP)
+        tails.append(Tail(body, tip))
     return Tails(df, *tails)
 
 

@@ -1,0 +1,229 @@
+"""A delivery written out again with some cells changed and some rows left out, and nothing else."""
+
+from __future__ import annotations
+
+import csv
+import datetime
+import gzip
+import io
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import parquet
+
+from regcheck.errors import DataError
+from regcheck.intake.delimited import find_header
+from regcheck.intake.files import Delivery, Format, arrow_column
+from regcheck.intake.table import Table
+from regcheck.models.levels import label
+
+_MOST_EXCEL_ROWS = 1_048_575
+
+
+@dataclass(frozen=True)
+class NewValue:
+    """A cell's new value, as a text file should spell it and as a typed one should hold it."""
+
+    text: str
+    value: object
+
+
+@dataclass(frozen=True)
+class Edits:
+    """`cells` maps a row's position, then a column's, to the new value."""
+
+    cells: Mapping[int, Mapping[int, NewValue]] = field(default_factory=dict)
+    dropped: Collection[int] = ()
+
+
+def rewrite(
+    source: Delivery, table: Table, wanted: Collection[str], edits: Edits, name: str
+) -> Delivery:
+    """The edited batch in the format that `name` asks for. In its own format, no other byte moves."""
+    target = Delivery(name, b"")
+    same = target.format is source.format
+    if target.format is Format.WORKBOOK and target.suffix != ".xlsx":
+        raise DataError(f"regcheck writes workbooks as .xlsx, not {target.suffix}.")
+    if same and source.format is not Format.WORKBOOK and not (edits.cells or edits.dropped):
+        content = source.unpacked()
+    elif same and source.format is Format.TEXT:
+        content = _edit_text(source.unpacked(), table, wanted, edits)
+    elif same and source.format is Format.JSON_LINES:
+        content = _edit_json_lines(source.unpacked(), table, edits)
+    elif same and source.format is Format.PARQUET:
+        content = _edit_parquet(source.unpacked(), table, edits)
+    else:
+        content = _convert(table, edits, target)
+    return Delivery(name, gzip.compress(content, 6, mtime=0) if target.gzipped else content)
+
+
+def _edit_text(content: bytes, table: Table, wanted: Collection[str], edits: Edits) -> bytes:
+    encoding = table.options.encoding
+    text = content.decode(encoding)
+    body = text.removeprefix("\ufeff")
+    separator, _, offset, _ = find_header(body, wanted, table.options.separator)
+    offset += len(text) - len(body)
+    out, position = [text[:offset]], 0
+    for raw, row in _raw_records(text[offset:], separator):
+        if not any(cell.strip() for cell in row):
+            out.append(raw)
+            continue
+        if position in edits.cells:
+            raw = _edit_record(raw, row, edits.cells[position], separator)
+        if position not in edits.dropped:
+            out.append(raw)
+        position += 1
+    try:
+        return "".join(out).encode(encoding)
+    except UnicodeError:
+        raise DataError(f"A corrected value cannot be written in {encoding}.") from None
+
+
+def _raw_records(text: str, separator: str) -> Iterator[tuple[str, list[str]]]:
+    stream, start = io.StringIO(text, newline=""), 0
+    for row in csv.reader(iter(stream.readline, ""), delimiter=separator):
+        yield text[start : stream.tell()], row
+        start = stream.tell()
+
+
+def _edit_record(raw: str, row: list[str], cells: Mapping[int, NewValue], separator: str) -> str:
+    """Each cell keeps its quotes, or its lack of them."""
+    parts, start = [], 0
+    for j, cell in enumerate(row):
+        quoted = raw.startswith('"', start)
+        start += len(cell) + (cell.count('"') + 2) * quoted + 1
+        text = cells[j].text if j in cells else cell
+        quoted = quoted or (
+            j in cells and any(mark in text for mark in (separator, '"', "\n", "\r"))
+        )
+        parts.append('"' + text.replace('"', '""') + '"' if quoted else text)
+    return separator.join(parts) + raw[start - 1 :]
+
+
+def _edit_json_lines(content: bytes, table: Table, edits: Edits) -> bytes:
+    out, position = [], 0
+    for line in io.StringIO(
+        content.decode(table.options.encoding).removeprefix("\ufeff"), newline=""
+    ):
+        if line.strip() and position in edits.cells:
+            changes = {
+                table.frame.columns[j]: new.value for j, new in edits.cells[position].items()
+            }
+            record = json.dumps(json.loads(line) | changes, ensure_ascii=False, default=label)
+            line = record + line[len(line.rstrip("\r\n")) :]
+        if not line.strip() or position not in edits.dropped:
+            out.append(line)
+        position += bool(line.strip())
+    return "".join(out).encode(table.options.encoding)
+
+
+def _edit_parquet(content: bytes, table: Table, edits: Edits) -> bytes:
+    arrow = parquet.read_table(pa.BufferReader(content))
+    for j in sorted({j for cells in edits.cells.values() for j in cells}):
+        name = table.frame.columns[j]
+        position, kind = arrow.column_names.index(name), arrow.schema.field(name).type
+        values = arrow[name].to_pylist()
+        try:
+            for row, cells in edits.cells.items():
+                if j in cells:
+                    values[row] = _as_arrow(cells[j], kind)
+            arrow = arrow.set_column(position, arrow.schema.field(name), pa.array(values, kind))
+        except pa.ArrowException:
+            raise DataError(
+                f"A corrected value does not fit the type of {name} ({kind}). Release as CSV instead."
+            ) from None
+    stays = [row not in edits.dropped for row in range(len(arrow))]
+    out = io.BytesIO()
+    parquet.write_table(arrow.filter(pa.array(stays, pa.bool_())), out)
+    return out.getvalue()
+
+
+def _as_arrow(new: NewValue, kind: pa.DataType) -> object:
+    """Cast from text, as that refuses what would be rounded."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if new.value is None:
+        return None
+    text = (
+        new.text if pa.types.is_string(kind) or pa.types.is_large_string(kind) else label(new.value)
+    )
+    return pa.scalar(text).cast(kind).as_py()
+
+
+def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
+    header = [str(name) for name in table.frame.columns]
+    columns = [
+        [_plain(cell) for cell in column.astype(object).where(column.notna(), None)]
+        for _, column in table.frame.items()
+    ]
+    for row, cells in edits.cells.items():
+        for j, new in cells.items():
+            textual = isinstance(table.frame.dtypes.iloc[j], pd.StringDtype)
+            columns[j][row] = new.text if textual else _plain(new.value)
+    columns = [
+        [cell for row, cell in enumerate(cells) if row not in edits.dropped] for cells in columns
+    ]
+    rows = zip(*columns, strict=True)
+
+    if target.format is Format.PARQUET:
+        return Delivery.of_arrow(
+            pa.table([arrow_column(cells) for cells in columns], header), ""
+        ).content
+    if target.format is Format.WORKBOOK:
+        return _workbook(header, list(rows))
+    out = io.StringIO(newline="")
+    if target.format is Format.JSON_LINES:
+        for cells in rows:
+            print(
+                json.dumps(
+                    dict(zip(header, cells, strict=True)), ensure_ascii=False, default=label
+                ),
+                file=out,
+            )
+    else:
+        writer = csv.writer(
+            out, delimiter="\t" if target.suffix == ".tsv" else ",", lineterminator="\n"
+        )
+        writer.writerows(
+            [header, *(["" if c is None else label(c) for c in cells] for cells in rows)]
+        )
+    return out.getvalue().encode()
+
+
+def _plain(cell: object) -> object:
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
+
+
+def _workbook(header: list[str], rows: list[tuple[object, ...]]) -> bytes:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils.exceptions import IllegalCharacterError
+
+    if len(rows) > _MOST_EXCEL_ROWS:
+        raise DataError(f"A sheet holds at most {_MOST_EXCEL_ROWS:,} rows. Release as CSV instead.")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+
+    def cell_of(value: object) -> object:
+        long = isinstance(value, int) and abs(value) >= 1e15  # Excel would round it.
+        if value is None or (isinstance(value, int | float | Decimal) and not long):
+            return value
+        if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
+            return value
+        cell = WriteOnlyCell(sheet, label(value))
+        cell.data_type = "s"  # Text that starts with = is still text.
+        return cell
+
+    try:
+        for row in (header, *rows):
+            sheet.append([cell_of(value) for value in row])
+    except IllegalCharacterError:
+        raise DataError(
+            "A cell has a character that Excel cannot hold. Release as CSV instead."
+        ) from None
+    out = io.BytesIO()
+    book.save(out)
+    return out.getvalue()

@@ -1,0 +1,1 @@
+"""Register, run, decide and release: the steps that every front end shares."""

@@ -1,0 +1,87 @@
+"""A registered version, loaded and ready to check batches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
+
+from regcheck.checks.results import Severity
+from regcheck.pipeline.registration import Registration
+from regcheck.store import content, registry
+from regcheck.store.database import Store
+from regcheck.store.registry import Version
+from regcheck.store.runs import Run
+
+if TYPE_CHECKING:
+    from regcheck.checks.assembly import Memory
+    from regcheck.checks.baseline import Baseline
+    from regcheck.checks.report import Report
+    from regcheck.intake.files import Delivery
+    from regcheck.intake.options import ReadOptions
+    from regcheck.intake.table import Table
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    store: Store
+    version: Version
+
+    @classmethod
+    def load(cls, store: Store, name: str, number: int | None = None) -> Model:
+        """By default the newest version."""
+        with store.reading() as connection:
+            return cls(store, registry.get_version(connection, name, number))
+
+    @classmethod
+    def of_run(cls, store: Store, run: Run) -> Model:
+        return cls.load(store, run.model, run.version)
+
+    @property
+    def name(self) -> str:
+        return self.version.model
+
+    @cached_property
+    def registration(self) -> Registration:
+        return Registration.model_validate(self.version.registration)
+
+    @cached_property
+    def baseline(self) -> Baseline:
+        with self.store.reading() as connection:
+            return _parsed(registry.baseline_json(connection, self.version))
+
+    def channels(self, severity: str) -> list[str]:
+        """The references of those that get an alert of this severity."""
+        own = self.registration.channels
+        if not own:
+            return ["env:REGCHECK_ALERT_URL"] if self.store.settings.alert_url else []
+        return [channel.url for channel in own if channel.severity.rank <= Severity(severity).rank]
+
+    def read(self, delivery: Delivery, options: ReadOptions) -> Table:
+        return delivery.read(self.baseline.setup.columns, options)
+
+    def check(
+        self, delivery: Delivery, options: ReadOptions, memory: Memory | None = None
+    ) -> Report:
+        """Bytes that cannot be read give an `unchecked` report."""
+        from regcheck.checks.assembly import unreadable
+        from regcheck.errors import DataError
+
+        try:
+            table = self.read(delivery, options)
+        except DataError as error:
+            return unreadable(str(error), self.registration.formula, self.registration.policy)
+        return self.baseline.check(table, memory=memory)
+
+    def stored(self, name: str, sha256: str) -> Delivery:
+        from regcheck.intake.files import Delivery
+
+        with self.store.reading() as connection:
+            return Delivery(name, content.recall(connection, sha256))
+
+
+@lru_cache(maxsize=16)
+def _parsed(text: str) -> Baseline:
+    from regcheck.checks.baseline import Baseline
+
+    return Baseline.from_json(text)

@@ -1,0 +1,233 @@
+"""Check one batch against a registered model, and store all that follows in one transaction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+
+import numpy as np
+import pandas as pd
+
+from regcheck.alerts.messages import Changes, run_alert
+from regcheck.checks.assembly import unreadable
+from regcheck.checks.cases import canonical
+from regcheck.checks.report import Report
+from regcheck.checks.results import Case, Result, Verdict
+from regcheck.errors import DataError
+from regcheck.intake.files import Delivery, fetch, name_of
+from regcheck.intake.options import ReadOptions
+from regcheck.pipeline.models import Model
+from regcheck.store import content, outbox, queue, registry, runs
+from regcheck.store.database import Connection, Store
+from regcheck.store.outbox import Alert
+from regcheck.store.registry import Version
+from regcheck.store.runs import Arrival, Purpose, Release, Run
+
+Source = str | PathLike[str] | pd.DataFrame | Delivery
+
+
+@dataclass(frozen=True, eq=False)
+class Checked:
+    """The outcome of a check.
+
+    Attributes
+    ----------
+    repeat : bool
+        Whether the same content had been checked before, so that nothing was added.
+    release : Release, optional
+        The release that was made from this batch, or that this batch is.
+    """
+
+    model: Model
+    delivery: Delivery
+    run: Run
+    result: Result
+    repeat: bool = False
+    alert: Alert | None = None
+    release: Release | None = None
+
+    @property
+    def is_release(self) -> bool:
+        return self.release is not None and self.release.sha256 == self.delivery.sha256
+
+    @property
+    def may_load(self) -> bool:
+        """Whether these very bytes may load. If a release changed them, only that release may."""
+        return self.is_release or (self.release is None and self.result.verdict.loads)
+
+    def rows(self) -> pd.DataFrame:
+        """What may load, as it arrived: the release if there is one, else the batch."""
+        if self.release is not None:
+            released = self.model.stored(self.release.name, self.release.sha256)
+            return self.model.read(
+                released, ReadOptions(**self.release.manifest["released"]["read"])
+            ).frame
+        if not self.may_load:
+            raise DataError(
+                f"Run {self.run.id} is {self.result.verdict}, so it has no rows to load."
+            )
+        return self.model.read(self.delivery, ReadOptions(**self.run.options)).frame
+
+
+def check_batch(
+    store: Store, name: str, source: Source, options: dict[str, object] | None = None
+) -> Checked:
+    """Check a file or a frame against a model's newest version. `options` override its `read`."""
+    model = Model.load(store, name)
+    reading = ReadOptions.model_validate(model.registration.read.model_dump() | (options or {}))
+    if isinstance(source, pd.DataFrame):
+        source = Delivery.of_frame(source, "frame")
+    try:
+        delivery = source if isinstance(source, Delivery) else fetch(source)
+    except DataError as error:
+        report = unreadable(str(error), model.registration.formula, model.registration.policy)
+        # The error stands in for the bytes, so that each missing file is a run of its own.
+        notice = Delivery(name_of(source), str(error).encode())
+        return _record(model, notice, reading, report, None)
+    return check_delivery(model, delivery, reading)
+
+
+def check_delivery(
+    model: Model, delivery: Delivery, options: ReadOptions, arrival: Arrival | None = None
+) -> Checked:
+    """A batch that `arrived` from the model's source is checked once, whatever the version."""
+    store = model.store
+    with store.reading() as connection:
+        release = runs.release_touching(connection, model.name, delivery.sha256)
+        known = runs.find_run(connection, _run_id(model.version, Purpose.BATCH, delivery, options))
+        if release is not None:
+            known = runs.get_run(connection, release.run)
+        elif known is None and arrival is not None:
+            known = runs.run_of_content(connection, model.name, delivery.sha256)
+    if known is not None:
+        if arrival is not None:
+            with store.writing() as connection:
+                runs.add_arrival(connection, model.name, arrival, known.id)
+        return _repeat(model, delivery, known, release)
+
+    def kept_before(cases: Sequence[Case]) -> list[Case]:
+        with store.reading() as connection:
+            return queue.kept_among(connection, model.name, cases)
+
+    report = model.check(delivery, options, kept_before if model.registration.key else None)
+    return _record(model, delivery, options, report, arrival)
+
+
+def new_run(
+    version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions, result: Result
+) -> Run:
+    return Run(
+        id=_run_id(version, purpose, delivery, options),
+        model=version.model,
+        version=version.number,
+        purpose=purpose,
+        batch_name=delivery.name,
+        batch_sha256=delivery.sha256,
+        options=options.model_dump(),
+        verdict=result.verdict,
+        reason=result.reason.replace("\x00", "\ufffd"),
+        n_rows=result.counts.received,
+        n_cases=len(result.cases),
+    )
+
+
+def recomputed(store: Store, run: Run) -> Report:
+    """A stored run's report with the rows behind it, for plots and follow-ups.
+
+    What it says is what was stored; only the rows are worked out again.
+    """
+    from regcheck.checks.diagnosis import diagnose_with
+
+    model, options = Model.of_run(store, run), ReadOptions(**run.options)
+    delivery = model.stored(run.batch_name, run.batch_sha256)
+    if run.purpose == Purpose.REFERENCE:
+        report = diagnose_with(
+            model.read(delivery, options), model.baseline.setup, model.baseline.policy
+        )
+    else:
+        report = model.check(delivery, options)
+    with store.reading() as connection:
+        stored = runs.result_of(connection, run.id)
+    about = {
+        "model": run.model,
+        "version": str(run.version),
+        "batch": run.batch_name,
+        "run": run.id,
+        "sha256": run.batch_sha256,
+    }
+    return replace(report, **vars(stored), about=about)
+
+
+def _run_id(version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions) -> str:
+    reading = (delivery.format, delivery.gzipped, options.model_dump(exclude_defaults=True))
+    return queue.digest(version.model, version.number, purpose, delivery.sha256, reading)[:16]
+
+
+def _repeat(model: Model, delivery: Delivery, run: Run, release: Release | None = None) -> Checked:
+    with model.store.reading() as connection:
+        result = runs.result_of(connection, run.id)
+    checked = Checked(model, delivery, run, result, repeat=True, release=release)
+    if release is not None and checked.is_release:
+        return replace(checked, result=Result.from_dict(release.manifest["recheck"]))
+    return checked
+
+
+def _record(
+    model: Model, delivery: Delivery, options: ReadOptions, report: Report, arrival: Arrival | None
+) -> Checked:
+    run, alert = new_run(model.version, Purpose.BATCH, delivery, options, report), None
+    with model.store.writing() as connection:
+        registry.lock_model(connection, model.name)
+        if arrival is not None and runs.has_arrived(connection, model.name, arrival):
+            raise AlreadyTakenError
+        added = runs.add_run(connection, run, report, keyed=bool(model.registration.key))
+        if arrival is not None:
+            runs.add_arrival(connection, model.name, arrival, run.id)
+        if added:
+            content.keep(connection, delivery.sha256, delivery.content)
+            _note_resends(connection, model, run, report)
+            alert = _raise_alert(connection, model, run, report)
+    return (
+        Checked(model, delivery, run, report, alert=alert)
+        if added
+        else _repeat(model, delivery, run)
+    )
+
+
+class AlreadyTakenError(Exception):
+    """An overlapping run took the same arrival first."""
+
+
+def _raise_alert(connection: Connection, model: Model, run: Run, result: Result) -> Alert | None:
+    changes = Changes.of(result, outbox.open_incidents(connection, model.name))
+    if not changes:
+        return None
+    for problem, finding in (changes.opened | changes.worsened).items():
+        outbox.set_incident(connection, model.name, problem, finding.severity)
+    for problem in changes.cleared:
+        outbox.set_incident(connection, model.name, problem, None)
+    alert = run_alert(run, result, changes, model.store.settings.base_url)
+    outbox.add_alert(connection, alert, model.channels(alert.severity))
+    return alert
+
+
+def _note_resends(connection: Connection, model: Model, run: Run, report: Report) -> None:
+    """Tell each open case whose record has now come with other values, and raised no case."""
+    batch = report.workings.batch
+    if batch is None or not model.registration.key or report.verdict is Verdict.UNCHECKED:
+        return
+    waiting = queue.open_keys(connection, model.name)
+    for case in report.cases:
+        waiting.pop(case.key, None)
+    if not waiting:
+        return
+    keys = batch.validated.keys.text()
+    rows = np.intersect1d(np.flatnonzero(keys.isin(list(waiting))), batch.encoded.rows)
+    cells = {name: canonical(batch.validated, name, rows) for name in batch.validated.cells}
+    for j, key in enumerate(keys.take(rows)):
+        for case_id in waiting[key]:
+            old = queue.get_case(connection, case_id).case.values
+            changed = {n: cells[n][j] for n in old if n in cells and cells[n][j] != old[n]}
+            if changed:
+                queue.add_resend(connection, case_id, run.id, changed)

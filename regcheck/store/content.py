@@ -1,0 +1,34 @@
+"""Original bytes, kept once under their hash."""
+
+import hashlib
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from regcheck.errors import StoreError
+from regcheck.store.database import Connection
+from regcheck.store.tables import chunks
+
+_CHUNK = 2**23
+
+
+def insert_if_new(connection: Connection, table: sa.Table, **values: object) -> bool:
+    """Insert a row unless it would repeat a unique one; say whether it was inserted."""
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    statement = insert(table).values(**values).on_conflict_do_nothing()
+    return connection.execute(statement.returning(*table.primary_key)).first() is not None
+
+
+def keep(connection: Connection, sha256: str, content: bytes) -> None:
+    for position, start in enumerate(range(0, max(len(content), 1), _CHUNK)):
+        part = content[start : start + _CHUNK]
+        if not insert_if_new(connection, chunks, sha256=sha256, position=position, content=part):
+            return
+
+
+def recall(connection: Connection, sha256: str) -> bytes:
+    query = sa.select(chunks.c.content).where(chunks.c.sha256 == sha256).order_by(chunks.c.position)
+    content = b"".join(connection.scalars(query))
+    if hashlib.sha256(content).hexdigest() != sha256:
+        raise StoreError(f"The stored copy of {sha256[:12]} is damaged. Restore it from a backup.")
+    return content

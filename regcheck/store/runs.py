@@ -1,0 +1,257 @@
+"""Runs, with their findings, the stewards' responses to those, and their releases."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from regcheck.checks.results import (
+    Finding,
+    FourPartRecord,
+    Result,
+    Verdict,
+    finding_from_json,
+    to_json,
+)
+from regcheck.errors import ConfigurationError
+from regcheck.store import queue
+from regcheck.store.content import insert_if_new
+from regcheck.store.database import Connection
+from regcheck.store.tables import arrivals, findings, now, releases, responses, runs, tallies
+
+
+class Purpose(StrEnum):
+    BATCH = "batch"
+    REFERENCE = "reference"  # The diagnosis of a version's own reference.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One batch checked against one version. `options` says how its bytes were read."""
+
+    id: str
+    model: str
+    version: int
+    purpose: str
+    batch_name: str
+    batch_sha256: str
+    options: dict[str, Any]
+    verdict: str
+    reason: str
+    n_rows: int
+    n_cases: int
+    created_at: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A run, and where it stands now."""
+
+    run: Run
+    n_open: int
+    released: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Release:
+    id: str
+    run: str
+    name: str
+    sha256: str
+    manifest: dict[str, Any]
+    created_at: datetime = field(default_factory=now)
+
+
+@dataclass(frozen=True)
+class Response:
+    action: str
+    decided_by: str
+    record: FourPartRecord
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class StoredFinding:
+    id: int
+    finding: Finding
+    responses: tuple[Response, ...]
+
+
+_RUN = [runs.c[f.name] for f in fields(Run)]
+_RELEASE = [releases.c[f.name] for f in fields(Release)]
+_RELEASED = sa.exists().where(releases.c.run == runs.c.id)
+
+
+def add_run(connection: Connection, run: Run, result: Result, *, keyed: bool) -> bool:
+    """Store a run with its findings and cases, unless it is there already."""
+    rest = replace(result, cases=(), findings=()).to_dict()
+    if not insert_if_new(connection, runs, **asdict(run), result=rest):
+        return False
+    for finding in result.findings:
+        connection.execute(
+            findings.insert().values(
+                run=run.id, kind=finding.kind, severity=finding.severity, body=to_json(finding)
+            )
+        )
+    queue.add_cases(connection, run.id, run.model, result.cases, keyed=keyed)
+    return True
+
+
+def find_run(connection: Connection, run_id: str) -> Run | None:
+    row = connection.execute(sa.select(*_RUN).where(runs.c.id == run_id)).mappings().first()
+    return None if row is None else Run(**row)
+
+
+def get_run(connection: Connection, run_id: str) -> Run:
+    run = find_run(connection, run_id)
+    if run is None:
+        raise ConfigurationError(f"There is no run {run_id!r}. `regcheck runs` lists them.")
+    return run
+
+
+def run_of_content(connection: Connection, model: str, sha256: str) -> Run | None:
+    """The latest check of these bytes, against any version."""
+    same = (
+        (runs.c.model == model)
+        & (runs.c.batch_sha256 == sha256)
+        & (runs.c.purpose == Purpose.BATCH)
+    )
+    row = (
+        connection.execute(sa.select(*_RUN).where(same).order_by(runs.c.sequence.desc()))
+        .mappings()
+        .first()
+    )
+    return None if row is None else Run(**row)
+
+
+def list_runs(
+    connection: Connection,
+    model: str | None = None,
+    *,
+    purpose: Purpose | None = None,
+    held: bool = False,
+    limit: int | None = None,
+) -> list[Listed]:
+    """The newest first. `held` keeps only the batches that still wait for a release."""
+    query = sa.select(*_RUN, tallies.c.n_open, _RELEASED.label("released")).join(
+        tallies, tallies.c.run == runs.c.id
+    )
+    if model is not None:
+        query = query.where(runs.c.model == model)
+    if purpose is not None or held:
+        query = query.where(runs.c.purpose == (purpose or Purpose.BATCH))
+    if held:
+        query = query.where(runs.c.verdict.in_([Verdict.HOLD, Verdict.UNCHECKED]), ~_RELEASED)
+    rows = connection.execute(query.order_by(runs.c.sequence.desc()).limit(limit)).mappings()
+    return [
+        Listed(Run(**{c.name: row[c.name] for c in _RUN}), row["n_open"], bool(row["released"]))
+        for row in rows
+    ]
+
+
+def result_of(connection: Connection, run_id: str, most_cases: int | None = None) -> Result:
+    """The result as it was stored; `counts.queued` tells if `most_cases` left some out."""
+    stored = connection.execute(sa.select(runs.c.result).where(runs.c.id == run_id)).scalar_one()
+    cases = queue.list_cases(connection, queue.Filter(run=run_id, status=None), limit=most_cases)
+    return replace(
+        Result.from_dict(stored),
+        findings=tuple(entry.finding for entry in findings_of(connection, run_id)),
+        cases=tuple(entry.case for entry in cases),
+    )
+
+
+def fits_of(connection: Connection, model: str, limit: int) -> list[tuple[Run, Result]]:
+    """The latest batches' results without their findings and cases, the oldest first."""
+    own = (runs.c.model == model) & (runs.c.purpose == Purpose.BATCH)
+    query = sa.select(*_RUN, runs.c.result).where(own).order_by(runs.c.sequence.desc()).limit(limit)
+    rows = connection.execute(query).mappings().all()[::-1]
+    return [
+        (Run(**{c.name: row[c.name] for c in _RUN}), Result.from_dict(row["result"]))
+        for row in rows
+    ]
+
+
+def findings_of(connection: Connection, run_id: str) -> list[StoredFinding]:
+    own = findings.c.run == run_id
+    given = connection.execute(
+        sa.select(responses).join(findings).where(own).order_by(responses.c.id)
+    ).all()
+    return [
+        StoredFinding(
+            row.id,
+            finding_from_json(row.body),
+            tuple(
+                Response(r.action, r.decided_by, FourPartRecord(**r.record), r.created_at)
+                for r in given
+                if r.finding == row.id
+            ),
+        )
+        for row in connection.execute(sa.select(findings).where(own).order_by(findings.c.id))
+    ]
+
+
+def add_response(
+    connection: Connection, finding_id: int, action: str, by: str, record: FourPartRecord
+) -> None:
+    connection.execute(
+        responses.insert().values(
+            finding=finding_id, action=action, decided_by=by, record=asdict(record)
+        )
+    )
+
+
+def add_release(connection: Connection, release: Release) -> None:
+    insert_if_new(connection, releases, **asdict(release))
+
+
+def releases_of(connection: Connection, run_id: str) -> list[Release]:
+    """The newest first."""
+    query = (
+        sa.select(*_RELEASE).where(releases.c.run == run_id).order_by(releases.c.sequence.desc())
+    )
+    return [Release(**row) for row in connection.execute(query).mappings()]
+
+
+def release_touching(connection: Connection, model: str, sha256: str) -> Release | None:
+    """The latest release that was made from these bytes, or that consists of them."""
+    either = (releases.c.sha256 == sha256) | (runs.c.batch_sha256 == sha256)
+    query = (
+        sa.select(*_RELEASE)
+        .join(runs, runs.c.id == releases.c.run)
+        .where(runs.c.model == model, runs.c.purpose == Purpose.BATCH, either)
+    )
+    row = connection.execute(query.order_by(releases.c.sequence.desc())).mappings().first()
+    return None if row is None else Release(**row)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A file at a `location` as its `stamp` found it; or a query's rows past that stamp."""
+
+    location: str
+    stamp: str
+    watermark: str | None = None
+
+
+def add_arrival(connection: Connection, model: str, arrival: Arrival, run_id: str) -> None:
+    insert_if_new(connection, arrivals, model=model, run=run_id, **asdict(arrival))
+
+
+def has_arrived(connection: Connection, model: str, arrival: Arrival) -> bool:
+    same = sa.and_(
+        arrivals.c.model == model,
+        arrivals.c.location == arrival.location,
+        arrivals.c.stamp == arrival.stamp,
+    )
+    return bool(connection.scalar(sa.select(sa.exists().where(same))))
+
+
+def arrivals_of(connection: Connection, model: str) -> list[Arrival]:
+    """The oldest first."""
+    columns = (arrivals.c.location, arrivals.c.stamp, arrivals.c.watermark)
+    query = sa.select(*columns).where(arrivals.c.model == model).order_by(arrivals.c.id)
+    return [Arrival(*row) for row in connection.execute(query)]

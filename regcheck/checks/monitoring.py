@@ -24,6 +24,8 @@ from regcheck.stats.fit import Fit
 from regcheck.stats.tails import Tails
 
 _OFF = 3.0  # Standard deviations. If most rows are this far off, a whole column may be wrong.
+_DOUBTFUL = 7.0  # Standard deviations.
+_FEW = 0.01
 _NEARLY_ALL = 0.9
 _MISMATCH = 0.6  # An effect this large after the unit is put right shows that it was not the unit.
 
@@ -110,7 +112,10 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
             own, residuals.weights, judge, residuals.floor, least_scale=1.0
         )
         suspects, frozen = suspects & (not suspects.all()), None
-    found = settle(residuals, standards, suspects, judge, frozen=frozen)
+    doubtful = None
+    if frozen is not None and (far_out := np.abs(frozen) > _DOUBTFUL).mean() <= _FEW:
+        doubtful = far_out
+    found = settle(residuals, standards, suspects, judge, frozen=frozen, doubtful=doubtful)
     found = as_structure(found, judge, has_cause, least_share=MANY)
     return Analysis(
         batch=batch,

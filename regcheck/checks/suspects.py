@@ -111,19 +111,23 @@ def settle(
     *,
     plain: Fit | None = None,
     frozen: Vector | None = None,
+    doubtful: Mask | None = None,
 ) -> Sorted:
     """Search, score every row again with the patterns allowed for, and repeat until both agree.
 
-    `frozen` scores, from a baseline, stand if the search finds nothing.
+    `frozen` scores, from a baseline, stand if the search finds nothing. `doubtful` rows are not
+    suspect, but are far enough out to fake a pattern, so the first search does without them.
     """
+    aside = suspects if doubtful is None else suspects | doubtful
     for round_ in range(_MOST_ROUNDS):
-        search = Search(residuals, ~suspects, standards, plain if round_ == 0 else None).run()
+        search = Search(residuals, ~aside, standards, plain if round_ == 0 else None).run()
         if frozen is not None and round_ == 0 and not search.alerting:
             return Sorted(suspects, frozen, search)
         scores = search.scores()
-        before, suspects = suspects, _judged(scores, suspects, judge)
-        if np.count_nonzero(before != suspects) <= _SETTLED * len(suspects):
+        suspects = _judged(scores, suspects, judge)
+        if np.count_nonzero(aside != suspects) <= _SETTLED * len(suspects):
             break
+        aside = suspects
     return Sorted(suspects, scores, search)
 
 

@@ -86,7 +86,7 @@ class _Body:
             cells = arrow_csv.read_csv(
                 data,
                 arrow_csv.ReadOptions(column_names=names, block_size=2**22),
-                arrow_csv.ParseOptions(self.separator, newlines_in_values=quotes > 0),
+                arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=quotes > 0),
                 arrow_csv.ConvertOptions(
                     column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
                 ),

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from regcheck.alerts.messages import Changes
 from regcheck.checks.baseline import Baseline
 from regcheck.checks.learning import periods_of
 from regcheck.checks.results import Result, Severity
 from regcheck.errors import ConfigurationError
-from regcheck.intake.files import fetch
+from regcheck.intake.files import Delivery, fetch
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import Table
+from regcheck.pipeline.models import Model
+from regcheck.pipeline.register import learn_baseline, queried, read_reference, reference_of
+from regcheck.pipeline.registration import Registration
+from regcheck.store.database import Store
 
 
 @dataclass(frozen=True)
@@ -25,24 +30,47 @@ class Replayed:
 
 
 def backtest(
-    baseline: Baseline, locations: Sequence[str], period: str | None, options: ReadOptions
+    open_store: Callable[[], Store],
+    name: str,
+    locations: Sequence[str],
+    period: str | None,
+    options: dict[str, object],
 ) -> Iterator[Replayed]:
-    """Each period of each file is one batch. A file without the `period` column is one as a whole."""
+    """`name` is a registered model or a registration's file. Each period of each file is one batch.
+
+    A file without the period column is one batch as a whole. With no files, the reference is replayed.
+    """
+    if Path(name).suffix in (".yaml", ".yml"):
+        registration = Registration.load(Path(name))
+        reference = reference_of(registration) or queried(registration)
+        baseline = learn_baseline(
+            registration, read_reference(registration, reference), registration.schema_file
+        )
+    else:
+        model = Model.load(open_store(), name)
+        registration, baseline = model.registration, model.baseline
+        reference = model.stored(model.version.reference_name, model.version.reference_sha256)
+    if not (locations or period or baseline.period):
+        raise ConfigurationError(
+            "Name the files to replay, or a --period to split the reference by."
+        )
+    reading = ReadOptions.model_validate(registration.read.model_dump() | options)
+    deliveries = map(fetch, locations) if locations else [reference]
+
     incidents: dict[str, Severity] = {}
-    for name, table in _batches(baseline, locations, period, options):
+    for batch, table in _batches(baseline, deliveries, period, reading):
         report = baseline.check(table)
         changes = Changes.of(report, incidents)
         news = changes.opened | changes.worsened
         incidents = {p: s for p, s in incidents.items() if p not in changes.cleared}
         incidents |= {problem: finding.severity for problem, finding in news.items()}
-        yield Replayed(name, Result.from_dict(report.to_dict()), bool(news))
+        yield Replayed(batch, Result.from_dict(report.to_dict()), bool(news))
 
 
 def _batches(
-    baseline: Baseline, locations: Sequence[str], period: str | None, options: ReadOptions
+    baseline: Baseline, deliveries: Iterable[Delivery], period: str | None, options: ReadOptions
 ) -> Iterator[tuple[str, Table]]:
-    for location in locations:
-        delivery = fetch(location)
+    for delivery in deliveries:
         table = delivery.read(baseline.setup.columns, options)
         column = period or baseline.period
         if column is None or not table.locate([column]):

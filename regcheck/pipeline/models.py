@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 from regcheck.checks.results import Severity
+from regcheck.errors import DataError
 from regcheck.pipeline.registration import Registration
 from regcheck.store import content, registry
 from regcheck.store.database import Store
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from regcheck.intake.files import Delivery
     from regcheck.intake.options import ReadOptions
     from regcheck.intake.table import Table
+
+SITE_CHANNEL = "env:REGCHECK_ALERT_URL"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +57,7 @@ class Model:
         """The references of those that get an alert of this severity."""
         own = self.registration.channels
         if not own:
-            return ["env:REGCHECK_ALERT_URL"] if self.store.settings.alert_url else []
+            return [SITE_CHANNEL] if self.store.settings.alert_url else []
         return [channel.url for channel in own if channel.severity.rank <= Severity(severity).rank]
 
     def read(self, delivery: Delivery, options: ReadOptions) -> Table:
@@ -65,7 +68,6 @@ class Model:
     ) -> Report:
         """Bytes that cannot be read give an `unchecked` report."""
         from regcheck.checks.assembly import unreadable
-        from regcheck.errors import DataError
 
         try:
             table = self.read(delivery, options)

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from regcheck.alerts.messages import model_link
 from regcheck.checks.results import Severity
 from regcheck.checks.units import count
-from regcheck.pipeline.models import Model
+from regcheck.pipeline.models import SITE_CHANNEL, Model
 from regcheck.store import outbox, queue, registry, runs
 from regcheck.store.database import Store
 from regcheck.store.outbox import Alert
@@ -87,3 +87,9 @@ def _digest(store: Store, standing: Standing) -> Alert:
         title=f"{model.name}: {count(standing.n_open, 'open case')}, {count(len(standing.held), 'held batch')}",
         body="\n".join(lines),
     )
+
+
+def all_channels(store: Store) -> list[str]:
+    """Every channel that any model, or the site, has."""
+    own = [reference for s in standings(store) for reference in s.model.channels(Severity.CRITICAL)]
+    return list(dict.fromkeys(own + [SITE_CHANNEL] * bool(store.settings.alert_url)))

@@ -21,7 +21,7 @@ from regcheck.intake.table import Table
 from regcheck.intake.yaml_text import read_text
 from regcheck.models.formula import parse_formula
 from regcheck.pipeline.decide import required_text
-from regcheck.pipeline.models import Model
+from regcheck.pipeline.models import SITE_CHANNEL, Model
 from regcheck.pipeline.registration import Query, Registration
 from regcheck.pipeline.run import new_run
 from regcheck.settings import write_private
@@ -56,7 +56,7 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
     if registration.channels or store.settings.alert_url:
         from regcheck.alerts.channels import open_channel
 
-        for reference in [c.url for c in registration.channels] or ["env:REGCHECK_ALERT_URL"]:
+        for reference in [c.url for c in registration.channels] or [SITE_CHANNEL]:
             open_channel(reference)
     with store.reading() as connection:
         latest = next(iter(registry.versions_of(connection, registration.name)), None)

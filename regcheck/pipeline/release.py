@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from regcheck.checks.report import Report
-from regcheck.checks.results import Case, Result, Verdict
+from regcheck.checks.results import Case, Verdict
 from regcheck.errors import DataError, DecisionError, StoreError
 from regcheck.intake.files import Delivery, Format
 from regcheck.intake.options import ReadOptions

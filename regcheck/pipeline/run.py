@@ -12,6 +12,7 @@ import pandas as pd
 from regcheck.alerts.messages import Changes, run_alert
 from regcheck.checks.assembly import unreadable
 from regcheck.checks.cases import canonical
+from regcheck.checks.diagnosis import diagnose_with
 from regcheck.checks.report import Report
 from regcheck.checks.results import Case, Result, Verdict
 from regcheck.errors import DataError
@@ -132,13 +133,20 @@ def new_run(
     )
 
 
-def recomputed(store: Store, run: Run) -> Report:
-    """A stored run's report with the rows behind it, for plots and follow-ups.
+def full_report(store: Store, run: Run, result: Result | None = None) -> Report:
+    """A run's report with the rows behind it, for plots and follow-ups.
 
-    What it says is what was stored; only the rows are worked out again.
+    For a stored run, what it says is what was stored; only the rows are worked out again.
     """
-    from regcheck.checks.diagnosis import diagnose_with
-
+    about = {
+        "model": run.model,
+        "version": str(run.version),
+        "batch": run.batch_name,
+        "run": run.id,
+        "sha256": run.batch_sha256,
+    }
+    if isinstance(result, Report):
+        return replace(result, about=about)
     model, options = Model.of_run(store, run), ReadOptions(**run.options)
     delivery = model.stored(run.batch_name, run.batch_sha256)
     if run.purpose == Purpose.REFERENCE:
@@ -148,15 +156,7 @@ def recomputed(store: Store, run: Run) -> Report:
     else:
         report = model.check(delivery, options)
     with store.reading() as connection:
-        stored = runs.result_of(connection, run.id)
-    about = {
-        "model": run.model,
-        "version": str(run.version),
-        "batch": run.batch_name,
-        "run": run.id,
-        "sha256": run.batch_sha256,
-    }
-    return replace(report, **vars(stored), about=about)
+        return replace(report, **vars(runs.result_of(connection, run.id)), about=about)
 
 
 def _run_id(version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions) -> str:

@@ -15,7 +15,7 @@ from regcheck.checks.fields import Records
 from regcheck.checks.ranges import Ranges
 from regcheck.checks.results import Finding
 from regcheck.checks.suspects import Sorted
-from regcheck.checks.units import Units, number
+from regcheck.checks.units import RELATIVE, Units, number
 from regcheck.stats.arrays import Mask, Positions, Vector
 
 _ALSO_OFF = 4.0  # Standard deviations, from which a far-out row's residual is mentioned too.
@@ -60,7 +60,7 @@ class Analysis:
 
     def flags(self, influential: Mask, pulls: Vector) -> Iterator[Flag]:
         positions, scores = self.batch.encoded.rows, self.sorted.scores
-        y = units_of(self.batch).name
+        y = self.batch.setup.formula.responses[0]
         standard = "the model" if self.expected is None else "the baseline"
         far = np.any([np.zeros(len(scores), dtype=bool), *self.far.values()], axis=0)
 
@@ -84,6 +84,12 @@ class Analysis:
 def units_of(batch: Batch) -> Units:
     response = batch.setup.formula.response
     assert response is not None
+    if family := batch.setup.family:
+        return (
+            Units(f"the log-odds of {response.text}")
+            if family.is_binomial
+            else Units(response.text, RELATIVE)
+        )
     if (response.function_of_column or "").startswith("log"):
         return Units(response.columns[0], response.function_of_column)
     return Units(response.text)

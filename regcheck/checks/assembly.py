@@ -13,6 +13,7 @@ from regcheck.checks import coverage, gate
 from regcheck.checks.analysis import Analysis, units_of
 from regcheck.checks.batch import Batch, Setup
 from regcheck.checks.cases import Cause, Flag, build_cases, obstacle_flags, rule_flags
+from regcheck.checks.deployed import STAND_IN
 from regcheck.checks.descriptions import describe
 from regcheck.checks.gate import Gaps, Ruling
 from regcheck.checks.leads import find_leads
@@ -25,7 +26,6 @@ from regcheck.checks.units import count
 from regcheck.intake.keys import Keys
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
-from regcheck.stats.arrays import Mask
 from regcheck.stats.fit import Fit
 
 # Given the cases, returns those that a steward has already decided to keep.
@@ -54,7 +54,10 @@ def assemble(
         else {}
     )
     search = analysis.sorted.search if analysis else None
-    units, notes = units_of(batch), [*context.notes, *coverage.respellings(validated)]
+    units, notes = (
+        units_of(batch),
+        [*context.notes, *coverage.respellings(validated), *[STAND_IN] * batch.setup.deployed],
+    )
 
     patterns = []
     if analysis and search:
@@ -167,12 +170,11 @@ class _Queue:
         self, batch: Batch, refit: Refit | None, analysis: Analysis | None, memory: Memory | None
     ) -> None:
         self.batch, self.refit = batch, refit
-        self._fits: dict[bytes, Fit] = {}
         flags: list[Flag] = [*rule_flags(batch.validated), *obstacle_flags(batch)]
         suspects: dict[int, Suspect] = {}
         impacts: dict[int, float] = {}
         if analysis and refit:
-            clean = self._fit_without(analysis.sorted.suspects)
+            clean = refit.without(analysis.sorted.suspects)
             movers, pulls = influential(clean, analysis.sorted)
             movers &= analysis.rescaled is None
             flags += analysis.flags(movers, pulls)
@@ -201,24 +203,19 @@ class _Queue:
         rows = np.isin(self.batch.encoded.rows, [case.row - 1 for case in self.unusual])
         if rows.all():
             return None, math.inf
-        fit = self._fit_without(rows)
-        moves = self.refit.fit.residuals - fit.residuals
+        fit = self.refit.without(rows)
+        moves = self.refit.fit.fitted - fit.fitted
         return summarise(fit.solution, self.batch.encoded.names), math.sqrt(
             moves @ fit.weigh(moves) / fit.mass
         )
 
-    def _fit_without(self, rows: Mask) -> Fit:
-        assert self.refit is not None
-        whole, name = self.refit.fit, np.packbits(rows).tobytes()
-        if not rows.any() or rows.all():
-            return whole
-        if name not in self._fits:
-            self._fits[name] = Fit.of(whole.design, whole.response, self.batch.weights * ~rows)
-        return self._fits[name]
-
     def _impacts(self, clean: Fit, rows: np.ndarray, analysis: Analysis) -> list[float]:
         """How far each row moves the clean fit, by joining it or by leaving it."""
-        weights = self.batch.weights[rows]
+        weights = (
+            analysis.sorted.search.residuals.weights[rows]
+            if self.batch.setup.family
+            else self.batch.weights[rows]
+        )
         leverage = clean.distance[rows] * weights
         slack = np.where(
             analysis.sorted.suspects[rows], 1 + leverage, np.maximum(1 - leverage, 1e-12)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Annotated, Any
 
+import numpy as np
 import pandas as pd
 from pydantic import Field, TypeAdapter
 
 from regcheck.checks.assembly import Context, Memory, assemble, incomplete, unreadable
-from regcheck.checks.batch import Batch, Names, Setup, check_cells, learn_setup
+from regcheck.checks.batch import Batch, Names, Setup, check_cells
+from regcheck.checks.deployed import Regressor, fit_clone, predict, refit_note
 from regcheck.checks.diagnosis import diagnose_with
 from regcheck.checks.gate import FEWEST_WITH_BASELINE, Gaps
 from regcheck.checks.learning import learn, periods_of
 from regcheck.checks.monitoring import Knowledge, analyse
 from regcheck.checks.policy import Policy
+from regcheck.checks.preparation import learn_setup
 from regcheck.checks.refit import Refit
 from regcheck.checks.report import Report
 from regcheck.checks.results import FitSummary
@@ -52,6 +56,7 @@ class Baseline:
     gaps: Gaps
     fit: FitSummary
     policy: Policy
+    regressor: Regressor | None = None
     period: str | None = None
     advice: tuple[str, ...] = ()
     report: Annotated[Any, Field(exclude=True)] = field(default=None)
@@ -70,12 +75,29 @@ class Baseline:
         if set(validated.absent) & set(self.setup.required):
             return incomplete(validated, self.setup, self.policy)
         prepared = Batch.of(validated, self.setup, self.encoder)
-        refit, analysis = None, None
+        refit, analysis, note = None, None, None
+        if prepared.n_rows and self.regressor:
+            prepared = prepared.with_estimates(
+                predict(self.regressor.estimator, prepared, np.arange(prepared.n_rows))
+            )
         if prepared.n_rows:
             refit = Refit.of(prepared.encoded)
             analysis = analyse(prepared, self.knowledge, self.standards, self.policy.false_cases)
-        context = Context(policy=self.policy, memory=memory, gaps=self.gaps, baseline_fit=self.fit)
+            if self.regressor:
+                note = refit_note(
+                    self.regressor.estimator, prepared, np.flatnonzero(~analysis.sorted.suspects)
+                )
+        notes = (note,) if note else ()
+        context = Context(
+            policy=self.policy, memory=memory, gaps=self.gaps, baseline_fit=self.fit, notes=notes
+        )
         return assemble(prepared, refit, analysis, context)
+
+    def diagnose(self, table: Table) -> Report:
+        """A table on its own, with this baseline's model and rules."""
+        return diagnose_with(
+            table, self.setup, self.policy, self.regressor and self.regressor.estimator
+        )
 
     def to_json(self) -> str:
         self.setup.schema.to_yaml()  # So that a refusal is not wrapped in a serialiser's error.
@@ -112,6 +134,12 @@ def fit_baseline(
     watch: Names = None,
     schema: object = None,
     period: str | None = None,
+    family: str = "gaussian",
+    exposure: str | None = None,
+    power: float | None = None,
+    predictions: str | None = None,
+    estimator: Any = None,
+    trusted: Sequence[str] = (),
     policy: Policy | None = None,
 ) -> Baseline:
     """Learn what is normal from an accepted reference. The keywords are those of `diagnose`, and:
@@ -121,16 +149,34 @@ def fit_baseline(
     period : str, optional
         The column that splits the reference into batches like those to come. Limits then come
         from how much these vary. Without it, batches are taken to be random samples.
+    trusted : list of str
+        Types beyond scikit-learn's own that the stored `estimator` may hold.
     """
     table, policy = Table.of(reference), policy or Policy()
     setup = learn_setup(
-        table, formula, key=key, weights=weights, watch=watch, schema=schema, period=period
+        table,
+        formula,
+        key=key,
+        weights=weights,
+        watch=watch,
+        schema=schema,
+        period=period,
+        family=family,
+        exposure=exposure,
+        power=power,
+        predictions=predictions,
+        estimated=estimator is not None,
     )
-    report = diagnose_with(table, setup, policy)
+    periods = periods_of(table, period)
+    report = diagnose_with(table, setup, policy, estimator, list((periods or {}).values()))
     analysis = report.workings.analysis
     if analysis is None or report.fit.df_residual < FEWEST_WITH_BASELINE:
         raise DataError(f"The reference cannot be a baseline. {report.findings[0].summary}")
-    learnt = learn(analysis, periods_of(table, period), policy)
+    regressor = None
+    if estimator is not None:
+        counted = np.flatnonzero(~analysis.sorted.suspects)
+        regressor = Regressor.of(fit_clone(estimator, analysis.batch, counted), trusted)
+    learnt = learn(analysis, periods, policy)
     assert analysis.batch.encoded.encoder is not None
     return Baseline(
         setup=setup,
@@ -140,6 +186,7 @@ def fit_baseline(
         gaps=learnt.gaps,
         fit=report.fit_without_cases or replace(report.fit, orthogonality={}),
         policy=policy,
+        regressor=regressor,
         period=period,
         advice=learnt.advice,
         report=report,

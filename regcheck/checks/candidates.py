@@ -12,7 +12,8 @@ import numpy as np
 
 from regcheck.checks.features import FITTED, Features, View
 from regcheck.checks.results import FindingKind as Kind
-from regcheck.models.encoding import Encoded, TermColumns
+from regcheck.models.encoding import Encoded
+from regcheck.models.terms import TermColumns
 from regcheck.stats.arrays import Vector
 from regcheck.stats.design import Cells, Design
 

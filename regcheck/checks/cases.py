@@ -60,11 +60,13 @@ def obstacle_flags(batch: Batch) -> Iterator[Flag]:
         rule = {
             Obstacle.UNDEFINED: f"leaves {entry.expression} undefined",
             Obstacle.UNSEEN_LEVEL: "is a level that the reference never had",
+            Obstacle.OUT_OF_RANGE: f"is outside the family's range, which is {entry.expression}",
             Obstacle.NEGATIVE_WEIGHT: "is a negative weight",
         }.get(entry.obstacle)
         if rule:
+            columns = tuple(name for name in entry.columns if name in batch.validated.cells)
             yield _cell_flag(
-                batch.validated, Cause.UNSCORED, entry.columns, rule, np.flatnonzero(entry.rows)
+                batch.validated, Cause.UNSCORED, columns, rule, np.flatnonzero(entry.rows)
             )
 
 

@@ -16,14 +16,16 @@ from regcheck.checks.search import Search
 from regcheck.checks.units import Units, count, listed, number
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
+from regcheck.models.linear_model import trouble_with
 
 _POWER = 0.8
 _UNFITTED = {
     Obstacle.WAITING: "their response has not arrived yet",
     Obstacle.MISSING: "they lack a value that the model needs",
-    Obstacle.ZERO_WEIGHT: "their weight is 0",
+    Obstacle.ZERO_WEIGHT: "their weight or exposure is 0",
     Obstacle.BROKEN_RULE: "they break a rule of the schema",
     Obstacle.UNDEFINED: "the formula cannot be computed for them",
+    Obstacle.OUT_OF_RANGE: "their response is outside the family's range",
     Obstacle.UNSEEN_LEVEL: "they have a level that the reference never had",
     Obstacle.NEGATIVE_WEIGHT: "their weight is negative",
 }
@@ -48,6 +50,8 @@ def not_checked(
             "this batch cannot estimate it; if a base level is absent, the other levels' "
             "coefficients are measured from it instead",
         )
+    if search.standards.norms is not None and (trouble := trouble_with(refit.fit)):
+        yield NotChecked("some of the refit's coefficients", trouble[0].lower() + trouble[1:-1])
     if solution.exact:
         yield NotChecked("patterns in the residuals", "the fit is exact")
     elif solution.df_residual < 20:
@@ -109,7 +113,7 @@ def _detectable(search: Search, candidate: Candidate, df: int) -> float:
     standards, solution = search.standards, search.plain.solution
     share, drift = standards.log_share(candidate), standards.drifts.get(candidate.name)
     limit = df * special.fdtri(df, solution.df_residual, 1 - standards.budget * math.exp(share))
-    noise, inflation = solution.sigma**2, 1.0
+    noise, inflation = solution.rss / solution.df_residual, 1.0
     if standards.norms is not None:
         inflation += search.plain.mass * standards.norms[SHIFT.name].covariance[0, 0]
     spread = 1.0

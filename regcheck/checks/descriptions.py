@@ -63,8 +63,10 @@ class _Writer:
         self.counted = search.counted.astype(np.float64)
         self.rows_at = search.residuals.row_numbers
         self.monitoring = search.standards.norms is not None
+        self.deployed = search.standards.deployed
         self.standard = "the baseline" if self.monitoring else "the model"
         self.y = units.name
+        self.power = 1 if search.residuals.linearised else 2  # Else the sizes' roots were tested.
 
     def level(self, name: str, cell: int) -> str:
         if self.view.features.is_numeric(name):
@@ -80,20 +82,21 @@ class _Writer:
 
     def shift(self) -> str:
         change = self.pattern.outcome.change[0]
-        if not self.monitoring:
+        if not (self.monitoring or self.deployed):
             return f"The model has no intercept, but {self.y} needs one of {number(change)}."
-        return f"Across the batch, {self.y} is {self.units.offset(change)} the baseline."
+        return f"Across the batch, {self.y} is {self.units.offset(change)} {self.standard}."
 
     def slope(self) -> str:
         name = self.names[0]
         change = self._means(self.view.cells(name, 5), self.pattern.shape)
         rise = change[-1] - change[0]
         text = (
-            f"The slope on {name} has changed: from its lowest fifth to its highest, {self.y} gains "
-            f"{self.units.amount(rise)} {'more' if rise > 0 else 'less'} than in the baseline."
+            f"The slope on {name} {'has changed' if self.monitoring else 'is off'}: from its lowest "
+            f"fifth to its highest, {self.y} gains "
+            f"{self.units.amount(rise)} {'more' if rise > 0 else 'less'} than in {self.standard}."
         )
         feature = self.view.features.numeric(name)
-        if self.form is Form.LINE and feature.linear:
+        if self.form is Form.LINE and feature.linear and self.monitoring and self.power == 2:
             text += (
                 f" The coefficient moved by {self.pattern.outcome.change[0] / feature.spread:+.3g}."
             )
@@ -175,7 +178,10 @@ class _Writer:
     def spread(self) -> str | Sentence:
         if self.form is Form.SIZE:
             ratio = math.exp(self.pattern.outcome.change[0])
-            return f"{self.y} scatters {number(ratio, 2)} times as widely around the model as in the baseline."
+            standard = (
+                "in the baseline" if self.monitoring else "its family allows (overdispersion)"
+            )
+            return f"{self.y} scatters {number(ratio, 2)} times as widely around the model as {standard}."
         name, since = self.names[0], ", compared with the baseline" * self.monitoring
         if self.form is Form.LEVELS:
             cells = self.view.cells(name)
@@ -232,7 +238,7 @@ class _Writer:
 
     def _ratio(self, cells: Cells, numerator: int, denominator: int) -> float:
         sizes = self._means(cells, self.pattern.tested)
-        return float(sizes[numerator] / sizes[denominator]) ** 2  # The sizes' roots were tested.
+        return float(sizes[numerator] / sizes[denominator]) ** self.power
 
 
 def _subject(name: str) -> str:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from regcheck.checks.analysis import Analysis
 from regcheck.checks.assembly import Context, assemble, incomplete
-from regcheck.checks.batch import Batch, Names, Setup, check_cells, learn_setup
+from regcheck.checks.batch import Batch, Names, Setup, check_cells
 from regcheck.checks.candidates import list_candidates
+from regcheck.checks.deployed import out_of_fold
 from regcheck.checks.expectation import learn_expectation
 from regcheck.checks.features import View, learn_features
 from regcheck.checks.leads import commonest_cause
 from regcheck.checks.policy import Policy
+from regcheck.checks.preparation import learn_setup
 from regcheck.checks.ranges import Ranges
 from regcheck.checks.refit import Refit
 from regcheck.checks.report import Report
@@ -26,14 +30,16 @@ from regcheck.checks.suspects import (
     as_structure,
     bad_leverage,
     counted_fit,
+    glm_suspects,
     own_limits,
     refine,
     resistant_suspects,
     settle,
 )
 from regcheck.intake.table import Table
-from regcheck.stats.arrays import Mask, Vector
-from regcheck.stats.fit import LEVERAGE_ONE
+from regcheck.stats.arrays import Mask, Positions, Vector
+from regcheck.stats.fit import LEVERAGE_ONE, Fit
+from regcheck.stats.glm import GlmFit
 from regcheck.stats.threads import one_blas_thread
 
 
@@ -45,6 +51,11 @@ def diagnose(
     weights: str | None = None,
     watch: Names = None,
     schema: object = None,
+    family: str = "gaussian",
+    exposure: str | None = None,
+    power: float | None = None,
+    predictions: str | None = None,
+    estimator: Any = None,
     policy: Policy | None = None,
 ) -> Report:
     """Find the patterns that a model misses in a table, and the records that do not fit it.
@@ -59,6 +70,13 @@ def diagnose(
         Columns outside the formula to search. By default every other usable column.
     schema : pandera schema or path, optional
         Types that it leaves open are inferred.
+    family, exposure, power
+        For a GLM, as for `LinearModel`.
+    predictions : str, optional
+        The column of a deployed model's predictions. The findings then describe that model, and
+        the formula names the predictors to look along.
+    estimator : scikit-learn regressor, optional
+        The same, with its out-of-fold predictions.
 
     Examples
     --------
@@ -68,30 +86,58 @@ def diagnose(
     (22.0, '10 times too large')
     """
     table = Table.of(frame)
-    setup = learn_setup(table, formula, key=key, weights=weights, watch=watch, schema=schema)
-    return diagnose_with(table, setup, policy or Policy())
+    setup = learn_setup(
+        table,
+        formula,
+        key=key,
+        weights=weights,
+        watch=watch,
+        schema=schema,
+        family=family,
+        exposure=exposure,
+        power=power,
+        predictions=predictions,
+        estimated=estimator is not None,
+    )
+    return diagnose_with(table, setup, policy or Policy(), estimator)
 
 
 @one_blas_thread()
-def diagnose_with(table: Table, setup: Setup, policy: Policy) -> Report:
+def diagnose_with(
+    table: Table,
+    setup: Setup,
+    policy: Policy,
+    estimator: Any = None,
+    periods: Sequence[Positions] = (),
+) -> Report:
     validated = check_cells(table, setup, {})
     if set(validated.absent) & set(setup.required):
         return incomplete(validated, setup, policy)
     batch = Batch.of(validated, setup)
+    if estimator is not None:
+        batch = batch.with_estimates(out_of_fold(estimator, batch, periods))
     refit = Refit.of(batch.encoded) if batch.n_rows else None
     analysis = _analyse(batch, refit, policy) if refit and refit.fit.solution.df_residual else None
     return assemble(batch, refit, analysis, Context(policy=policy))
 
 
 def _analyse(batch: Batch, refit: Refit, policy: Policy) -> Analysis:
-    encoded, weights, solution = batch.encoded, batch.weights, refit.fit.solution
+    encoded, solution = batch.encoded, refit.fit.solution
     beyond_tails = own_limits(solution.df_residual - 1, policy.false_cases / batch.n_rows)
-    suspects = resistant_suspects(refit.fit, weights, beyond_tails, batch.floor)
-    suspects, plain = refine(refit.fit, weights, suspects, beyond_tails, batch.floor)
-    inexcusable = bad_leverage(plain, weights, batch.floor)
-    if np.any(inexcusable & ~suspects):
-        suspects = suspects | inexcusable
-        plain = counted_fit(refit.fit, weights, suspects)
+    values, weights, glm = encoded.response, batch.weights, None
+    inexcusable = np.zeros(batch.n_rows, dtype=bool)
+    if isinstance(refit.fit, GlmFit):
+        suspects, glm, plain = glm_suspects(refit.fit, beyond_tails)
+        values, weights = glm.observed.working(glm.means)
+        values = values + glm.origin
+        plain = Fit.of(plain.design, values, weights * ~suspects)
+    else:
+        suspects = resistant_suspects(refit.fit, weights, beyond_tails, batch.floor)
+        suspects, plain = refine(refit.fit, weights, suspects, beyond_tails, batch.floor)
+        inexcusable = bad_leverage(plain, weights, batch.floor)
+        if np.any(inexcusable & ~suspects):
+            suspects = suspects | inexcusable
+            plain = counted_fit(refit.fit, weights, suspects)
 
     def judge(scores: Vector) -> Mask:
         return beyond_tails(np.where(inexcusable, np.nan, scores)) | inexcusable
@@ -103,16 +149,18 @@ def _analyse(batch: Batch, refit: Refit, policy: Policy) -> Analysis:
     rounding = plain.solution.rounding * np.sqrt(plain.solution.n_used / plain.mass)
     residuals = Residuals(
         view=View(features, batch.explanatory, plain.design),
-        values=encoded.response,
+        values=values,
+        linearised=glm,
         weights=weights,
         row_numbers=encoded.rows,
-        floor=max(batch.floor, 4 * rounding),
+        floor=max(0.0 if glm else batch.floor, 4 * rounding, 1e-50),
         resolution=batch.resolution,
     )
     standards = Standards(
         candidates=list_candidates(features, encoded, batch.n_rows),
         budget=policy.false_alarms,
         least_effect=policy.least_effect,
+        deployed=batch.setup.deployed,
         lacks_intercept=not encoded.design.intercept,
     )
     found = settle(residuals, standards, suspects, judge, plain=plain)

@@ -14,10 +14,14 @@ from regcheck.checks.features import View
 from regcheck.checks.search import Residuals
 from regcheck.checks.selection import Pattern
 from regcheck.checks.shapes import Shape
-from regcheck.checks.whole_batch import residual_sizes
+from regcheck.checks.sizes import residual_sizes
+from regcheck.models.encoding import Encoded
 from regcheck.stats.arrays import Mask, Matrix, Vector
 from regcheck.stats.fit import Fit, aliases_of, estimable
+from regcheck.stats.glm import Linearised, Observed, fit_glm
 from regcheck.stats.least_squares import Solution
+
+_CLUELESS = 4.0  # A variance of a GLM's linear predictor beyond which it says nothing.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,7 @@ class Scored:
 
     `variances` are those of the noise alone, and `errors` those of the expected values.
     A row is not `known` if the reference had nothing like its combination of values.
+    For a GLM, all are on the scale of the link.
     """
 
     residuals: Vector
@@ -33,10 +38,20 @@ class Scored:
     errors: Vector
     known: Mask
     bends: Vector
+    linearised: Linearised | None = None
 
     @cached_property
     def deviations(self) -> Vector:
         return np.sqrt(self.variances + self.errors)
+
+    @cached_property
+    def scores(self) -> Vector:
+        """Normal deviates; NaN for rows that are not known."""
+        if (glm := self.linearised) is None:
+            return np.where(self.known, self.residuals / self.deviations, np.nan)
+        return np.where(
+            self.known, glm.observed.scores(glm.means, glm.dispersion, glm.errors), np.nan
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -55,14 +70,26 @@ class Expectation:
     scale: float
     sigma: float
 
-    def score(self, view: View, response: Vector, weights: Vector | None) -> Scored:
-        bends = self.bends(view)
-        fit = Fit(self.solution, view.design, response - bends)
-        logs = np.clip(self.log_spread(view), *self.log_spread_range)
-        variances = self.scale**2 * np.exp(2 * logs) / (1.0 if weights is None else weights)
-        return Scored(
-            fit.residuals, variances, fit.distance, estimable(view.design, self.aliases), bends
+    def score(self, view: View, encoded: Encoded) -> Scored:
+        bends, known = self.bends(view), estimable(view.design, self.aliases)
+        if encoded.observed is None:
+            fit = Fit(self.solution, view.design, encoded.response - bends)
+            logs = np.clip(self.log_spread(view), *self.log_spread_range)
+            variances = (
+                self.scale**2
+                * np.exp(2 * logs)
+                / (1.0 if encoded.weights is None else encoded.weights)
+            )
+            return Scored(fit.residuals, variances, fit.distance, known, bends)
+        fit = Fit(self.solution, view.design, np.zeros(view.n_rows))
+        means, errors = encoded.observed.means(fit.fitted + bends), fit.distance
+        residuals, weights = encoded.observed.working(means)
+        # Where the reference had no events, any event would count as endless evidence.
+        residuals[errors > _CLUELESS] = 0
+        linearised = Linearised(
+            encoded.observed, means, np.zeros(view.n_rows), errors, self.scale**2
         )
+        return Scored(residuals, self.scale**2 / weights, errors, known, bends, linearised)
 
 
 def learn_expectation(
@@ -81,26 +108,29 @@ def learn_expectation(
     spread_forms = [form for form in forms if form.stage is Stage.SPREAD]
     design, given = view.design, residuals.weights * counted
     fit = Fit.of(design, response, given)
-    sigma = math.sqrt(
-        fit.solution.rss / fit.mass * fit.solution.n_used / max(fit.solution.df_residual, 1)
-    )
+    sigma = residuals.unit_of(fit)
 
     bends, log_spread, logs = Shape(), Shape(), np.zeros(view.n_rows)
-    for last in (False, True) if spread_forms else (True,):
-        weights = given * np.exp(-2 * logs)
-        if bend_forms:
-            bends = Shape.of_mean(bend_forms, Fit.of(design, response, weights), view)
-        if bend_forms or spread_forms:
-            fit = Fit.of(design, response - bends(view), weights)
-        if not last:
-            log_spread = Shape.of_log_spread(spread_forms, residual_sizes(fit, 0.0)[0], view)
-            logs = log_spread(view)
-            logs = np.clip(logs, *np.quantile(logs[counted], [0.002, 1]))
+    if residuals.linearised is not None:
+        bends, fit, scale = _glm_with_bends(
+            residuals.linearised.observed, counted, bend_forms, view
+        )
+    else:
+        for last in (False, True) if spread_forms else (True,):
+            weights = given * np.exp(-2 * logs)
+            if bend_forms:
+                bends = Shape.of_mean(bend_forms, Fit.of(design, response, weights), view)
+            if bend_forms or spread_forms:
+                fit = Fit.of(design, response - bends(view), weights)
+            if not last:
+                log_spread = Shape.of_log_spread(spread_forms, residual_sizes(fit, 0.0)[0], view)
+                logs = log_spread(view)
+                logs = np.clip(logs, *np.quantile(logs[counted], [0.002, 1]))
+        df = max(fit.solution.df_residual - bends.df, fit.solution.df_residual / 2, 1)
+        floor = residuals.floor * math.sqrt(fit.mass / fit.solution.n_used)
+        scale = max(math.sqrt(fit.solution.rss / df), floor)
 
     solution = fit.solution
-    df = max(solution.df_residual - bends.df, solution.df_residual / 2, 1)
-    floor = residuals.floor * math.sqrt(fit.mass / solution.n_used)
-    scale = max(math.sqrt(solution.rss / df), floor)
     return Expectation(
         solution=replace(
             solution,
@@ -112,8 +142,22 @@ def learn_expectation(
         log_spread=log_spread,
         log_spread_range=(float(logs.min()), float(logs.max())),
         scale=scale,
-        sigma=max(sigma, residuals.floor),
+        sigma=sigma,
     )
+
+
+def _glm_with_bends(
+    observed: Observed, counted: Mask, forms: Sequence[Candidate], view: View
+) -> tuple[Shape, Fit, float]:
+    """The bends join the offset. Returns them, the fit beside them, and the root of the dispersion."""
+    observed = replace(observed, weights=observed.weights * counted)
+    fit, bends, bent = fit_glm(view.design, observed), Shape(), np.zeros(view.n_rows)
+    for _ in range(3 * bool(forms)):
+        bends = Shape.of_mean(forms, Fit.of(view.design, fit.response + bent, fit.weights), view)
+        bent = bends(view)
+        fit = fit_glm(view.design, replace(observed, offset=observed.offset + bent), fit.fitted)
+    dispersion = observed.dispersion(fit.means, fit.solution.df_residual - bends.df)
+    return bends, fit, math.sqrt(max(dispersion, 1.0 if observed.family.counts else 1e-30))
 
 
 def is_lasting(candidate: Candidate, view: View) -> bool:

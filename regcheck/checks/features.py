@@ -96,6 +96,8 @@ def learn_features(
     sample = sample_of(rows, _QUANTILE_ROWS)
     columns: dict[str, Numeric | Levels] = {}
     for name, values in table.items():
+        if name == FITTED:
+            continue
         if isinstance(values, np.ndarray):
             scale = scale_of(formula, name)
             ordered = np.sort(on_scale(values[sample], scale))
@@ -109,9 +111,11 @@ def learn_features(
         levels = sorted(counts, key=lambda level: -counts[level])
         if len(levels) > 1:
             columns[name] = Levels(tuple(levels[:MOST_LEVELS]), max(len(levels) - MOST_LEVELS, 0))
-    fitted = np.sort(line.predict(design.take(sample)))
+    fitted = np.sort(
+        table[FITTED][sample] if FITTED in table else line.predict(design.take(sample))
+    )
     if len(formula.predictors) > 1 and fitted[-1] - fitted[0] > 1e3 * line.rounding:
-        columns[FITTED] = Numeric.of(fitted, None, linear=True)
+        columns[FITTED] = Numeric.of(fitted, None, linear=FITTED not in table)
     return Features(columns, formula.predictors, line)
 
 
@@ -159,7 +163,7 @@ class View:
         return View(self.features, self.table, self.design.take(rows), own)
 
     def raw(self, name: str) -> Any:
-        if name == FITTED:
+        if name == FITTED and name not in self.table:
             return self.once((name,), lambda: self.features.line.predict(self.design))
         return self.table[name] if self.rows is None else self.table[name][self.rows]
 

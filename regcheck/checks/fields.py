@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regcheck.checks.batch import Batch
 from regcheck.checks.expectation import Expectation
-from regcheck.checks.features import SCALES, Features, View, on_scale
+from regcheck.checks.features import FITTED, SCALES, Features, View, on_scale
 from regcheck.checks.ranges import Ranges
 from regcheck.stats.arrays import Positions, Vector
 
@@ -77,17 +78,20 @@ class Records:
 
     def residuals(self) -> tuple[Vector, Vector]:
         """From the expectation, with the standard deviation of the noise."""
-        setup, encoder = self.batch.setup, self.batch.encoded.encoder
-        assert encoder is not None
-        weights = None if setup.weights is None else self.columns[setup.weights]
-        encoded = encoder.encode(self.columns, self.n_rows, weights=weights)
-        view = View(
-            self.features, self.columns, replace(encoded.design, intercept=True), encoded.rows
+        encoded = self.batch.setup.encode(self.batch.encoded.encoder, self.columns, self.n_rows)
+        table = self.columns | (
+            {FITTED: encoded.scatter(encoded.offset)}
+            if self.batch.setup.deployed and encoded.offset is not None
+            else {}
         )
-        scored = self.expectation.score(view, encoded.response, encoded.weights)
+        view = View(self.features, table, replace(encoded.design, intercept=True), encoded.rows)
+        scored = self.expectation.score(view, encoded)
         # Far outside the range the fit's own error is huge, and would excuse anything.
         variances = scored.variances + np.minimum(scored.errors, scored.variances)
-        return encoded.scatter(scored.residuals), encoded.scatter(np.sqrt(variances))
+        glm = scored.linearised
+        slopes = 1.0 if glm is None else glm.observed.family.slope(glm.means)  # Back from the link.
+        residuals = scored.residuals if glm is None else encoded.response - glm.means
+        return encoded.scatter(residuals), encoded.scatter(np.sqrt(variances) * slopes)
 
     def surprise(self) -> Vector:
         residuals, deviations = self.residuals()
@@ -125,6 +129,8 @@ class Records:
             backward = SCALES[function][1]
         else:
             backward = _inverse(forward, self.ranges.response.seen, self.n_rows)
+        if self.batch.setup.family and expression.bare_column:
+            backward = partial(np.maximum, 0.0)
         residuals, deviations = self.residuals()
         mean, surprise = forward(observed) - residuals, self._distance(scores)
         whole = self.ranges.response.whole

@@ -18,7 +18,9 @@ from regcheck.checks.results import Case, Finding, Severity, Verdict
 from regcheck.checks.units import Units, count, listed
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
+from regcheck.models.linear_model import trouble_with
 from regcheck.stats.fit import in_aliases
+from regcheck.stats.glm import GlmFit
 from regcheck.stats.least_squares import Solution
 
 # Rows beyond the model's rank, below which nothing can pass. A baseline lends its knowledge.
@@ -180,7 +182,17 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
     if refit is None or spare < 1:
         return
     solution = refit.fit.solution
-    if solution.exact and not monitoring:
+    if isinstance(refit.fit, GlmFit) and (trouble := trouble_with(refit.fit)):
+        if not refit.fit.converged and not held:
+            yield unchecked("design", (), trouble)
+        elif (
+            not monitoring
+        ):  # A batch often has a small level without events, and is none the worse.
+            yield Ruling(
+                finding("design", refit.separating_columns(), Severity.WARNING, trouble),
+                Verdict.WARN,
+            )
+    elif solution.exact and not monitoring:
         text = "The fit is exact: the response is computed from the predictors, or is constant."
         yield Ruling(
             finding("design", batch.setup.formula.responses, Severity.WARNING, text), Verdict.WARN

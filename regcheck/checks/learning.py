@@ -156,6 +156,7 @@ def _with_drifts(
             values=residuals.values[rows],
             weights=residuals.weights[rows],
         )
+        own = replace(own, linearised=own.linearised and own.linearised.take(rows))
         search = Search(own, np.ones(len(rows), dtype=bool), standards)
         if search.plain.solution.df_residual < _SPARE_ROWS // 2:
             continue

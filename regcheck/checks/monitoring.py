@@ -49,10 +49,8 @@ class Scoring:
         self.view = View(
             knowledge.features, batch.explanatory, replace(encoded.design, intercept=True)
         )
-        self.scored = knowledge.expectation.score(self.view, encoded.response, encoded.weights)
-        self.scores = np.where(
-            self.scored.known, self.scored.residuals / self.scored.deviations, np.nan
-        )
+        self.scored = knowledge.expectation.score(self.view, encoded)
+        self.scores = self.scored.scores
         self.far = knowledge.ranges.far(batch)
 
     @cached_property
@@ -64,9 +62,15 @@ class Scoring:
             weights=self.scored.deviations**-2,
             row_numbers=self.batch.encoded.rows,
             misfit=bends if bends.any() else None,
+            linearised=self.scored.linearised,
             floor=self.knowledge.floor,
             resolution=self.batch.resolution,
         )
+
+    @property
+    def expected(self) -> Vector:
+        glm = self.scored.linearised
+        return glm.means if glm else self.batch.encoded.observed_response - self.scored.residuals
 
     def records(self, rows: Mask) -> Records:
         known = self.knowledge
@@ -111,7 +115,7 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
         suspects = resistant_suspects(
             own, residuals.weights, judge, residuals.floor, least_scale=1.0
         )
-        suspects, frozen = suspects & (not suspects.all()), None
+        suspects, frozen = suspects & (not suspects.all() and not batch.setup.family), None
     doubtful = None
     if frozen is not None and (far_out := np.abs(frozen) > _DOUBTFUL).mean() <= _FEW:
         doubtful = far_out
@@ -126,7 +130,7 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
         extrapolated={
             name: float(rows.mean()) for name, rows in scoring.far.items() if name not in far
         },
-        expected=np.where(unknown, np.nan, batch.encoded.response - residuals.values),
+        expected=np.where(unknown, np.nan, scoring.expected),
     )
 
 

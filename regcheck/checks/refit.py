@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
 from regcheck.checks.results import FitSummary, TextbookTest
 from regcheck.models.encoding import Encoded
 from regcheck.models.row_diagnostics import RowDiagnostics
+from regcheck.stats.arrays import Mask
 from regcheck.stats.classical import classical_tests, variance_inflation
 from regcheck.stats.fit import Fit
 from regcheck.stats.least_squares import Solution
+
+_RUNAWAY = 1.0  # A typical row's linear predictor is this uncertain through one coefficient.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +24,38 @@ class Refit:
     encoded: Encoded
     diagnostics: RowDiagnostics
     fit: Fit
+    _others: dict[bytes, Fit] = field(default_factory=dict)
 
     @classmethod
     def of(cls, encoded: Encoded) -> Refit:
         assert encoded.encoder is not None
-        diagnostics = RowDiagnostics(encoded.encoder.text)
+        family = encoded.family
+        options = (
+            {"family": family.name, "power": family.power if family.name == "tweedie" else None}
+            if family
+            else {}
+        )
+        diagnostics = RowDiagnostics(encoded.encoder.text, **options)
         return cls(encoded, diagnostics, diagnostics.fit_encoded(encoded, remember=False))
+
+    def without(self, rows: Mask) -> Fit:
+        """The exact refit with these rows left out."""
+        if not rows.any() or rows.all():
+            return self.fit
+        name = np.packbits(rows).tobytes()
+        if name not in self._others:
+            self._others[name] = self.encoded.fit(~rows)
+        return self._others[name]
+
+    def separating_columns(self) -> list[str]:
+        """Those of the terms whose coefficients run off to infinity."""
+        errors = np.nan_to_num(self.fit.solution.standard_errors() * self.fit.design.lengths())
+        wild = errors > _RUNAWAY * np.sqrt(self.fit.design.n_rows)
+        return list(
+            dict.fromkeys(
+                c for t in self.encoded.terms if wild[list(t.positions)].any() for c in t.columns
+            )
+        )
 
     def summary(self) -> FitSummary:
         fit, encoded = self.fit, self.encoded

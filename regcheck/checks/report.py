@@ -53,6 +53,15 @@ class Report(Result):
         if work.refit is not None:
             values = work.refit.diagnostics.measure(work.refit.encoded, work.refit.fit)
         table = pd.DataFrame(values, columns=list(COLUMNS), copy=False)
+        if (
+            work.batch is not None
+            and work.batch.setup.deployed
+            and work.batch.encoded.offset is not None
+        ):
+            encoded = work.batch.encoded  # These two columns are the deployed model's own.
+            predicted = encoded.family.mean(encoded.offset) if encoded.family else encoded.offset
+            table["fitted"] = encoded.scatter(predicted)
+            table["residual"] = encoded.scatter(encoded.observed_response - predicted)
         status = (
             "not checked" if work.batch is None else work.batch.encoded.statuses().astype("str")
         )

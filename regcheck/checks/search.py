@@ -18,15 +18,20 @@ from regcheck.checks.candidates import Candidate, Stage, basis_of
 from regcheck.checks.features import FITTED, View
 from regcheck.checks.selection import Pattern, Selection, look, select
 from regcheck.checks.shapes import Shape
+from regcheck.checks.sizes import spread_of
 from regcheck.checks.standards import Standards
-from regcheck.checks.whole_batch import WholeBatch, for_testing, residual_sizes
+from regcheck.checks.whole_batch import WholeBatch
 from regcheck.stats.arrays import Mask, Positions, Vector
 from regcheck.stats.design import Design
 from regcheck.stats.fit import LEVERAGE_ONE, Fit, aliases_of, estimable
+from regcheck.stats.glm import Linearised
 from regcheck.stats.patterns import Evidence, assess
 
 # A bend or an interaction brings a change of slope with it, of up to 1 / this times its own size.
 _SIDE_EFFECT = 0.15
+# Rare events are so noisy that a doubled rate would be a tenth of a standard deviation.
+_LARGEST_LINK_UNIT = 0.5
+_CLIP, _CLIP_FOR_EVENTS = 3.5, 12.0  # Standard deviations; see `fragility`.
 _LEFT_BY_REMOVAL = 1e-6  # This share of an exact pattern may be left, as shapes are shrunk.
 
 
@@ -46,6 +51,8 @@ class Residuals:
         Each row's position in the table as it was received.
     misfit : ndarray, optional
         The part of the expectation that the baseline's straight model misses.
+    linearised : Linearised, optional
+        The GLM whose working responses and weights these are.
     floor : float
         The size of a value that is only rounding noise.
     resolution : float
@@ -57,8 +64,15 @@ class Residuals:
     weights: Vector
     row_numbers: Positions
     misfit: Vector | None = None
+    linearised: Linearised | None = None
     floor: float = 0.0
     resolution: float = 0.0
+
+    def unit_of(self, fit: Fit) -> float:
+        """The unit of effects: the residual standard deviation."""
+        solution = fit.solution
+        sigma = math.sqrt(solution.rss / fit.mass * solution.n_used / max(solution.df_residual, 1))
+        return max(min(sigma, _LARGEST_LINK_UNIT) if self.linearised else sigma, self.floor)
 
 
 def deleted_scores(fit: Fit, weights: Vector, residuals: Vector, least_sigma: float) -> Vector:
@@ -95,8 +109,7 @@ class Search:
         self.band_offsets: Vector | float = 0.0
         self.first_look: dict[Candidate, Evidence] = {}
         self.plain = plain or Fit.of(self.base, residuals.values, self.weights)
-        spread = math.sqrt(self.plain.solution.rss / self.plain.mass)
-        self.unit = standards.sigma or max(spread, residuals.floor)
+        self.unit = standards.sigma or residuals.unit_of(self.plain)
         self.patterns: list[Pattern] = []
         self.fit = self.plain
 
@@ -110,6 +123,10 @@ class Search:
         solution = self.plain.solution
         rounding = self.residuals.floor * math.sqrt(self.plain.mass / solution.n_used)
         return max(rounding, _LEFT_BY_REMOVAL * math.sqrt(solution.rss / solution.n_used))
+
+    @property
+    def _clip(self) -> float:
+        return _CLIP_FOR_EVENTS if self.residuals.linearised else _CLIP
 
     @property
     def alerting(self) -> list[Pattern]:
@@ -137,7 +154,7 @@ class Search:
         steps = tuple(p.shape for p in others if p is order and p.alerts and p.shape.any())
 
         found = _merged(structure.patterns)
-        if self.standards.norms is not None:
+        if self.standards.norms is not None or self.standards.deployed:
             changes = self._coefficients(structure, (*stretched, *steps))
             self.fit, found = changes.fit, found + _merged(changes.patterns)
             others += whole.shift(self.fit, found + others, self.view)
@@ -152,6 +169,11 @@ class Search:
 
     def scores(self) -> Vector:
         """Each row's standardised residual, with the patterns allowed for."""
+        if glm := self.residuals.linearised:
+            dispersion = glm.dispersion_after(self.fit, self.counted)
+            if self.standards.norms is not None:
+                dispersion = max(dispersion, glm.dispersion)
+            return glm.observed.scores(glm.means_after(self.fit), dispersion, glm.errors)
         # A baseline's weights make the noise 1, and a quieter batch must not tighten its limits.
         least = 1.0 if self.standards.norms is not None else max(self.floor, 1e-150)
         return deleted_scores(
@@ -164,15 +186,12 @@ class Search:
         level = Fit.of(
             Design(self.view.n_rows, intercept=True), self.residuals.values, self.weights
         )
-        sizes, mean_size = residual_sizes(self.plain, self.floor)
-        fits = {
-            Stage.STRUCTURE: self.plain,
-            Stage.SPREAD: for_testing(sizes),
-            Stage.COEFFICIENTS: level,
-        }
+        fits = {Stage.STRUCTURE: self.plain, Stage.COEFFICIENTS: level}
+        if spread := spread_of(self.plain, self.residuals.linearised, self.counted, self.floor):
+            fits[Stage.SPREAD] = spread.tested
+            whole.overall_spread(spread)
         for stage, fit in fits.items():
             self.first_look |= {c: look(fit, self.view, c) for c in self._candidates(stage)}
-        whole.overall_spread(sizes, mean_size)
         whole.order(self.plain)
         whole.shift(level, [], self.view)
         return self.first_look
@@ -186,7 +205,9 @@ class Search:
 
     def _select(self, stage: Stage, fit: Fit) -> Selection:
         unit, floor = (1.0, 0.0) if stage is Stage.SPREAD else (self.unit, self.floor)
-        return select(fit, self.view, self._candidates(stage), self.standards, unit, floor)
+        return select(
+            fit, self.view, self._candidates(stage), self.standards, unit, floor, self._clip
+        )
 
     def _has_noise(self, fit: Fit) -> bool:
         solution = fit.solution
@@ -194,17 +215,19 @@ class Search:
 
     def _bands_or_spread(self, fit: Fit, whole: WholeBatch) -> list[Pattern]:
         """Also sets the bands' offsets, or the precisions that the change in spread implies."""
-        sizes, mean_size = residual_sizes(fit, self.floor)
-        overall = whole.overall_spread(sizes, mean_size)
-        bands = whole.bands(fit, overall, self.residuals.resolution)
+        glm = self.residuals.linearised
+        if (spread := spread_of(fit, glm, self.counted, self.floor)) is None:
+            return []
+        sizes, overall = spread.sizes, whole.overall_spread(spread)
+        bands = None if glm else whole.bands(fit, overall, self.residuals.resolution)
         if bands and bands.alerts:
             self.band_offsets = bands.shape
             return [bands]
-        selection = self._select(Stage.SPREAD, for_testing(sizes))
+        selection = self._select(Stage.SPREAD, spread.tested)
         found = selection.patterns + ([overall] if overall and overall.alerts else [])
         # Any change in spread moves the overall level a little, and the reverse.
         found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]
-        if forms := [form for pattern in found for form in pattern.forms]:
+        if not glm and (forms := [form for pattern in found for form in pattern.forms]):
             logs = Shape.of_log_spread(forms, sizes, self.view)(self.view)
             logs -= sizes.weigh(logs).sum() / sizes.mass
             self.precisions = self.precisions * np.exp(-2 * np.clip(logs, -8, 8))
@@ -226,7 +249,7 @@ class Search:
             fitted = (view.value(FITTED),) if FITTED in features else ()
             design += Design(view.n_rows, dense=(removed - absorbed, absorbed, *fitted))
         fit = Fit.of(design, level.response, level.weights) if structure.patterns else level
-        return select(fit, view, candidates, self.standards, self.unit, self.floor)
+        return select(fit, view, candidates, self.standards, self.unit, self.floor, self._clip)
 
 
 def _merged(patterns: list[Pattern]) -> list[Pattern]:

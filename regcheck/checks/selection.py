@@ -26,7 +26,6 @@ from regcheck.stats.patterns import Evidence, Outcome, assess, evidence_for, fra
 _SCREEN_POWER = 80  # Expected chi-squared of the least effect in the sample that is screened.
 _PROMISING = math.log(0.01)
 _SHORTLIST = 6
-_CLIP = 3.5  # Standard deviations. A pattern must not rest on the few rows beyond this.
 _LEVEL_GAP = 5  # In least effects: one level this far off matters, however few its rows.
 _ECHO = 0.3  # A pattern this much smaller than an earlier one may be only what was left of it.
 _CLUE_ROWS = 30
@@ -78,11 +77,13 @@ def select(
     candidates: Sequence[Candidate],
     standards: Standards,
     unit: float,
-    floor: float = 0.0,
+    floor: float,
+    clip: float,
 ) -> Selection:
     """Find the patterns in a fit's residuals.
 
     Effects are measured in `unit`. Weighted residuals no larger than `floor` are rounding noise.
+    A pattern must not rest on the few rows that lie beyond `clip` standard deviations.
     """
     selection = Selection(fit)
     remaining = list(candidates)
@@ -90,7 +91,7 @@ def select(
         solution = selection.fit.solution
         if solution.exact or solution.rss <= solution.n_used * floor**2:
             break
-        round_ = _Round(selection.fit, view, standards, unit)
+        round_ = _Round(selection.fit, view, standards, unit, clip)
         remaining, tested = round_.test(remaining)
         winner = round_.best(tested, selection.patterns)
         if not selection.patterns:
@@ -119,8 +120,11 @@ def look(fit: Fit, view: View, candidate: Candidate) -> Evidence:
 class _Round:
     """One look at the candidates, against one fit."""
 
-    def __init__(self, fit: Fit, view: View, standards: Standards, unit: float) -> None:
+    def __init__(
+        self, fit: Fit, view: View, standards: Standards, unit: float, clip: float
+    ) -> None:
         self.fit, self.view, self.standards, self.unit = fit, view, standards, unit
+        self.clip = clip
         self.evidence: dict[Candidate, Evidence] = {}
 
     def test(self, candidates: list[Candidate]) -> tuple[list[Candidate], dict[Candidate, Outcome]]:
@@ -222,7 +226,7 @@ class _Round:
         net = net - fit.explained(net)
         direction = net if fit.weights is None else net * np.sqrt(fit.weights)
         df = max(fit.solution.df_residual, 1)
-        guarded = outcome.deflated(fragility(direction, fit.weighted_residuals, df, _CLIP))
+        guarded = outcome.deflated(fragility(direction, fit.weighted_residuals, df, self.clip))
         periods = self.standards.log_p_of_periods(candidate, outcome, fit.solution.n_used)
         return Pattern(
             candidate=candidate,

@@ -30,6 +30,8 @@ class Standards:
         The unit of effects; by default the residual standard deviation of the table itself.
     known_bands : float
         The share of the reference's residual variance that lies between its own bands.
+    deployed : bool
+        Whether the residuals are those of a model that was not fitted to these rows.
     thorough : bool
         Whether to keep a small pattern that may be only the remains of a larger one.
     """
@@ -44,6 +46,7 @@ class Standards:
     sigma: float | None = None
     known_bands: float = 0.0
     lacks_intercept: bool = False
+    deployed: bool = False
     thorough: bool = False
 
     @cached_property

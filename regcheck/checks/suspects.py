@@ -12,6 +12,7 @@ from regcheck.checks.search import Residuals, Search, deleted_scores
 from regcheck.checks.standards import Standards
 from regcheck.stats.arrays import Mask, Vector
 from regcheck.stats.fit import Fit
+from regcheck.stats.glm import GlmFit, Linearised, fit_glm
 from regcheck.stats.robust import resistant_residuals, robust_scale
 from regcheck.stats.tails import learn_tails
 
@@ -19,6 +20,7 @@ MANY = 0.25  # Of the rows. So many suspects may be a pattern rather than a set 
 SHARED_CAUSE = 0.6  # Of a crowd of suspects. With one slip among this many, they are errors.
 _MOST_ROUNDS = 6
 _SETTLED = 0.001  # A change in this share of the rows cannot alter a pattern.
+_TRIMMED = 0.02
 _FILLS_LEVEL = 0.8
 _FEWEST_FOR_STRUCTURE = 10
 _STRUCTURAL = ("group", "bands", "interaction", "omitted", "order", "shift")
@@ -80,6 +82,32 @@ def refine(
             break
         suspects, fit = again, counted_fit(refit, weights, again)
     return suspects, fit
+
+
+def glm_suspects(refit: GlmFit, judge: Judge) -> tuple[Mask, Linearised, Fit]:
+    """Rows that their distribution makes very unlikely, and the GLM without them.
+
+    The first fit leaves out the rows of greatest deviance, which could otherwise hide in the
+    dispersion that they inflate. Those that belong come back.
+    """
+    observed, design = refit.observed, replace(refit.design, intercept=True)
+    sizes = np.abs(refit.deviance_residuals)
+    suspects = (
+        (sizes > np.quantile(sizes, 1 - _TRIMMED))
+        & (sizes > 3 * np.median(sizes))
+        & (sizes > 3 * observed.family.counts)
+    )
+    fit = refit
+    for round_ in range(_MOST_ROUNDS):
+        if suspects.any() or round_ or not refit.design.intercept:
+            fit = fit_glm(design, replace(observed, weights=observed.weights * ~suspects))
+        dispersion = max(fit.observed.dispersion(fit.means, fit.solution.df_residual), 1e-30)
+        errors = fit.distance * (max(dispersion, 1.0) if observed.family.counts else dispersion)
+        again = _judged(observed.scores(fit.means, dispersion, errors), suspects, judge)
+        if np.array_equal(again, suspects) or round_ == _MOST_ROUNDS - 1:
+            break
+        suspects = again
+    return suspects, Linearised(observed, fit.means, fit.fitted, errors, dispersion), fit
 
 
 def bad_leverage(fit: Fit, weights: Vector, floor: float) -> Mask:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+RELATIVE = "relative"  # A log link's working residuals are shares of the mean.
 _LOG_BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
 
 
@@ -22,9 +23,13 @@ class Units:
         >>> Units("price", "log").amount(0.2), Units("air_time").amount(-12.345)
         ('22%', '12.3')
         """
-        if self.function not in _LOG_BASES:
+        if self.function == RELATIVE:
+            change = math.log1p(max(change, -0.99))
+        elif self.function not in _LOG_BASES:
             return number(abs(change))
-        ratio = math.exp(min(max(change * math.log(_LOG_BASES[self.function]), -200), 200))
+        ratio = math.exp(
+            min(max(change * math.log(_LOG_BASES.get(self.function, math.e)), -200), 200)
+        )
         if 1 / 3 < ratio < 3:
             return f"{number(100 * abs(ratio - 1), 2)}%"
         return f"a factor of {number(max(ratio, 1 / ratio))}"

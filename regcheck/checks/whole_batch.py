@@ -18,6 +18,7 @@ from regcheck.checks.candidates import (
 )
 from regcheck.checks.features import View
 from regcheck.checks.selection import Pattern
+from regcheck.checks.sizes import Spread
 from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
 from regcheck.stats.arrays import Mask
 from regcheck.stats.bands import deepest_valley, widest_gap
@@ -27,26 +28,12 @@ from regcheck.stats.patterns import Evidence, assess, evidence_for
 from regcheck.stats.sequence import autocorrelation, best_cut, cuts_searched
 from regcheck.stats.significance import log_p_chi_squared
 
-_LARGEST_SIZE = 5.0  # In mean sizes. Larger residuals are cut to this in tests of spread.
-_MOST_LEVERAGE = 0.9  # A row with more says next to nothing about the spread.
 _VALLEY_DEPTH = 4.0  # Standard errors, for a valley as the only evidence.
 _VALLEY_DEPTH_IF_WIDER = 2.5  # Where it only has to tell bands from a plain rise in spread.
 _CLEARER_BANDS = 1.15  # Than the reference's own, which a plain rise in spread would only stretch.
 _FEWEST_FOR_ORDER = 20
 _FEWEST_FOR_VALLEY = 30
 _NO_SHAPE = np.zeros(0)
-
-
-def residual_sizes(fit: Fit, floor: float) -> tuple[Fit, float]:
-    """The residuals' absolute sizes relative to their mean, fitted by a constant; and the mean."""
-    used = np.sign(fit.weigh(np.ones(fit.design.n_rows)))
-    counted = used * (fit.leverage < _MOST_LEVERAGE)
-    counted = counted if counted.any() else used
-    slack = 1 - np.minimum(fit.leverage, _MOST_LEVERAGE)
-    sizes = np.maximum(np.abs(fit.weighted_residuals) / np.sqrt(slack), max(floor, 1e-150))
-    sizes = np.minimum(sizes, _LARGEST_SIZE * (sizes @ counted) / counted.sum())
-    mean = float(sizes @ counted / counted.sum())
-    return Fit.of(Design(len(sizes), intercept=True), sizes / mean, counted), mean
 
 
 def banded_share(residuals: Vector, counted: Mask, resolution: float) -> float:
@@ -64,15 +51,6 @@ def _band_offsets(residuals: Vector, counted: Mask, cut: float) -> Vector:
     return np.where(lower, residuals[counted & lower].mean(), residuals[counted & ~lower].mean())
 
 
-def for_testing(sizes: Fit) -> Fit:
-    """The sizes' roots, which are nearly symmetric, so that a small level cannot raise a false alarm.
-
-    They are scaled so that a change in them reads as a change in the log of the spread.
-    """
-    roots = np.sqrt(sizes.response)
-    return Fit.of(sizes.design, roots * (2 * sizes.mass / sizes.weigh(roots).sum()), sizes.weights)
-
-
 @dataclass(frozen=True, eq=False)
 class WholeBatch:
     """Runs each test on the `counted` rows, and notes its evidence in `looked_at`."""
@@ -82,13 +60,12 @@ class WholeBatch:
     unit: float
     looked_at: dict[Candidate, Evidence]
 
-    def overall_spread(self, sizes: Fit, mean_size: float) -> Pattern | None:
-        if self.standards.norms is None:
+    def overall_spread(self, spread: Spread) -> Pattern | None:
+        """Without a baseline, only counts have a spread to be held to, and only an excess matters."""
+        if self.standards.norms is None and not spread.absolute:
             return None
-        solution = sizes.solution
-        noise = max(solution.rss / max(solution.df_residual, 1), 0.5)  # 0.57 for normal noise.
-        evidence = Evidence.of_estimate(math.log(mean_size), sizes.mass, noise, solution.n_used)
-        return self._judge(OVERALL_SPREAD, evidence, unit=1.0)
+        pattern = self._judge(OVERALL_SPREAD, spread.overall, unit=1.0)
+        return None if self.standards.norms is None and spread.overall.score[0] < 0 else pattern
 
     def bands(self, fit: Fit, overall: Pattern | None, resolution: float) -> Pattern | None:
         """Against a baseline, new bands must have widened the residuals."""

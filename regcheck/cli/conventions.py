@@ -43,6 +43,14 @@ class ModelOptions(Given):
     "A column outside the formula to search; repeat it. By default every usable one."
     schema: str | None = None
     "A pandera schema, as YAML. By default it is inferred."
+    family: Literal["gaussian", "poisson", "gamma", "binomial", "tweedie"] | None = None
+    "For a generalised linear model."
+    exposure: str | None = None
+    "The column of exposures."
+    power: float | None = None
+    "Tweedie's power, between 1 and 2."
+    predictions: str | None = None
+    "The column of a deployed model's predictions."
 
 
 @Parameter(name="*", group="Reading a file that is ambiguous")

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from regcheck.errors import ConfigurationError, DataError, did_you_mean
 from regcheck.models.expressions import Expression, State
-from regcheck.models.formula import Formula, Product, parse_formula, products_of
+from regcheck.models.formula import Formula, parse_formula
 from regcheck.models.levels import MISSING, UNSEEN, as_levels, codes_in, label, level_counts
+from regcheck.models.terms import TermColumns, assemble
 from regcheck.stats.arrays import Mask, Positions, Vector
-from regcheck.stats.design import Cells, Design
+from regcheck.stats.design import Design
+from regcheck.stats.families import Family
+from regcheck.stats.fit import Fit
+from regcheck.stats.glm import Observed, fit_glm
+from regcheck.stats.least_squares import solve
 
-MOST_COEFFICIENTS = 5_000
 LARGEST_VALUE = 1e50  # Keeps the powers that the tests take of a value finite.
 
 Columns = Mapping[str, "pd.Series | Vector | pd.Categorical"]
@@ -30,6 +32,7 @@ class Obstacle(StrEnum):
 
     BROKEN_RULE = "breaks a rule"
     UNDEFINED = "cannot be computed"
+    OUT_OF_RANGE = "outside the family's range"
     UNSEEN_LEVEL = "unseen level"
     NEGATIVE_WEIGHT = "negative weight"
     WAITING = "waiting"
@@ -47,21 +50,14 @@ class Unfitted:
     rows: Mask
 
 
-@dataclass(frozen=True)
-class TermColumns:
-    """Where a term sits in the design, and the table's columns that it reads."""
-
-    name: str
-    columns: tuple[str, ...]
-    positions: tuple[int, ...]
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Encoded:
     """The usable rows of a table as arrays.
 
     Attributes
     ----------
+    offset : ndarray, optional
+        A known part of the linear predictor. Without a `family`, it is already taken off `response`.
     rows : ndarray
         The position in the table of each row of the design.
     names : dict
@@ -72,11 +68,38 @@ class Encoded:
     design: Design
     response: Vector
     weights: Vector | None = None
+    family: Family | None = None
+    offset: Vector | None = None
     rows: Positions
     n_received: int
     names: dict[str, int]
     terms: tuple[TermColumns, ...] = ()
     unfitted: tuple[Unfitted, ...] = ()
+
+    @cached_property
+    def observed(self) -> Observed | None:
+        """The rows as a GLM sees them, if there is a family."""
+        if self.family is None:
+            return None
+        weights = np.ones(len(self.rows)) if self.weights is None else self.weights
+        offset = np.zeros(len(self.rows)) if self.offset is None else self.offset
+        return Observed(self.family, self.response, weights, offset)
+
+    @property
+    def observed_response(self) -> Vector:
+        """The formula's left side."""
+        return self.response if self.family or self.offset is None else self.response + self.offset
+
+    def fit(self, counted: Mask | None = None, start: Vector | None = None) -> Fit:
+        """Fit the model to the `counted` rows. A GLM can `start` from an earlier fit's values."""
+        weights = self.weights
+        if counted is not None:
+            weights = counted * (1.0 if weights is None else weights)
+        if self.observed is None:
+            solution = solve(self.design, self.response, weights, polish=counted is None)
+            return Fit(solution, self.design, self.response, weights)
+        observed = self.observed if weights is None else replace(self.observed, weights=weights)
+        return fit_glm(self.design, observed, start)
 
     def scatter(self, values: np.ndarray) -> np.ndarray:
         """One value per row of the table; NaN for the rows that are not in the design."""
@@ -102,13 +125,19 @@ class Encoder:
     text: str
     levels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     state: State = field(default_factory=dict)
+    family: Family | None = None
 
     @cached_property
     def formula(self) -> Formula:
         return parse_formula(self.text)
 
     def __getstate__(self) -> dict[str, object]:
-        return {"text": self.text, "levels": self.levels, "state": self.state}
+        return {
+            "text": self.text,
+            "levels": self.levels,
+            "state": self.state,
+            "family": self.family,
+        }
 
     def encode(
         self,
@@ -117,21 +146,27 @@ class Encoder:
         *,
         weights: pd.Series | Vector | None = None,
         response: Vector | None = None,
+        exposure: pd.Series | Vector | None = None,
+        predictions: pd.Series | Vector | None = None,
         barred: Mask | None = None,
         learn: bool = False,
     ) -> Encoded:
         """Encode the rows that can be, and say why the others cannot.
 
         `response` replaces the formula's left side. `barred` rows broke a rule of the schema.
+        A deployed model's `predictions`, on the scale of the left side, become the offset.
         With `learn`, the levels and states come from this table and go into a new encoder.
         """
-        encoder = Encoder(self.text) if learn else self
+        encoder = Encoder(self.text, family=self.family) if learn else self
         reader = _Reader(encoder, table, n_rows, learn)
         reader.note(Obstacle.BROKEN_RULE, "", (), barred)
         if response is None:
             response = reader.response()
         else:
             reader.note(Obstacle.WAITING, "y", (), np.isnan(response))
+        offset = reader.offset(response, exposure, predictions)
+        if offset is not None and self.family is None:
+            response = response - offset
         precisions = None if weights is None else reader.weights(weights)
         values = {text: reader.factor(factor) for text, factor in self.formula.factors.items()}
 
@@ -146,12 +181,14 @@ class Encoder:
                 if learn:
                     encoder.levels[text] = _levels(self.formula.factors[text], value[taken])
                 factors[text] = codes_in(value, encoder.levels[text])[taken]
-        design, names, terms = _assemble(encoder, factors, len(rows))
+        design, names, terms = assemble(self.formula, encoder.levels, factors, len(rows))
         return Encoded(
             encoder=encoder,
             design=design,
             response=response[taken],
             weights=None if precisions is None else precisions[taken],
+            family=self.family,
+            offset=None if offset is None else offset[taken],
             rows=rows,
             n_received=n_rows,
             names=names,
@@ -197,6 +234,33 @@ class _Reader:
         if len(columns) != 1:
             raise ConfigurationError(f"The response {expression.text} must be a single column.")
         return columns[0]
+
+    def offset(
+        self,
+        response: Vector,
+        exposure: pd.Series | Vector | None,
+        predictions: pd.Series | Vector | None,
+    ) -> Vector | None:
+        """Also notes the responses that the family cannot produce."""
+        family, formula = self.encoder.family, self.encoder.formula
+        if family is not None:
+            outside = ~family.admits(response) & ~np.isnan(response)
+            self.note(Obstacle.OUT_OF_RANGE, family.support, formula.responses, outside)
+        source = exposure if predictions is None else predictions
+        if source is None:
+            return None
+        name = str(getattr(source, "name", "the offset"))
+        offset = values = _numbers(source, name)
+        self.note(Obstacle.MISSING, name, (name,), np.isnan(values))
+        idle = np.zeros(self.n_rows, dtype=bool)
+        if family is not None:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                offset = np.log(values) if predictions is None else family.link(values)
+            idle = (values == 0) & (response == 0)  # Nothing could happen, and nothing did.
+            self.note(Obstacle.ZERO_WEIGHT, name, (name,), idle)
+        undefined = ~(np.abs(offset) <= LARGEST_VALUE) & ~np.isnan(values) & ~idle
+        self.note(Obstacle.UNDEFINED, "the expected response", (name,), undefined)
+        return offset
 
     def weights(self, values: pd.Series | Vector) -> Vector:
         name = str(getattr(values, "name", "weights"))
@@ -277,87 +341,3 @@ def _levels(factor: Expression, values: pd.Categorical) -> tuple[str, ...]:
             )
         levels.insert(0, levels.pop(levels.index(label(factor.base))))
     return tuple(levels)
-
-
-def _assemble(
-    encoder: Encoder, factors: Mapping[str, dict[str, Vector] | Positions], n_rows: int
-) -> tuple[Design, dict[str, int], tuple[TermColumns, ...]]:
-    """Multiply out the terms. Products of categorical factors alone stay as codes."""
-    products = products_of(encoder.formula, frozenset(encoder.levels))
-    labels = [_column_labels(entry, encoder, factors) for entry in products]
-    _require_manageable(products, labels)
-    design = Design(n_rows)
-    spans = []
-    for entry in products:
-        part = _multiply(entry, encoder, factors, n_rows)
-        spans.append((bool(part.dense), len(design.dense) if part.dense else design.n_sparse))
-        design += part
-
-    names: dict[str, int] = {}
-    terms: dict[str, TermColumns] = {}
-    for entry, factor_labels, (dense, start) in zip(products, labels, spans, strict=True):
-        # As in formulaic, the first factor varies fastest.
-        own = [":".join(reversed(parts)) or "Intercept" for parts in product(*factor_labels[::-1])]
-        positions = tuple(start + dense * design.n_sparse + j for j in range(len(own)))
-        names.update(zip(own, positions, strict=True))
-        if entry.factors:
-            read = (c for text, _ in entry.factors for c in encoder.formula.factors[text].columns)
-            term = terms.get(entry.term, TermColumns(entry.term, (), ()))
-            columns = tuple(dict.fromkeys([*term.columns, *read]))
-            terms[entry.term] = replace(term, columns=columns, positions=term.positions + positions)
-    if len(names) != design.width:
-        raise ConfigurationError("Two coefficients would share a name. Rename one of the columns.")
-    return design, names, tuple(terms.values())
-
-
-def _column_labels(
-    entry: Product, encoder: Encoder, factors: Mapping[str, dict[str, Vector] | Positions]
-) -> list[list[str]]:
-    return [
-        [f"{text}[{'T.' * reduced}{level}]" for level in encoder.levels[text][reduced:]]
-        if text in encoder.levels
-        else list(factors[text])
-        for text, reduced in entry.factors
-    ]
-
-
-def _require_manageable(products: tuple[Product, ...], labels: list[list[list[str]]]) -> None:
-    widths = [math.prod(map(len, factor_labels)) for factor_labels in labels]
-    if sum(widths) > MOST_COEFFICIENTS:
-        widest = int(np.argmax(widths))
-        raise DataError(
-            f"The model would have {sum(widths):,} coefficients, and the limit is "
-            f"{MOST_COEFFICIENTS:,}. The term {products[widest].term} alone has "
-            f"{widths[widest]:,}: if it is an identifier, take it out of the formula."
-        )
-
-
-def _multiply(
-    entry: Product,
-    encoder: Encoder,
-    factors: Mapping[str, dict[str, Vector] | Positions],
-    n_rows: int,
-) -> Design:
-    if not entry.factors:
-        return Design(n_rows, intercept=True)
-    parts: list[Design] = []
-    for text, reduced in entry.factors:
-        value = factors[text]
-        if isinstance(value, dict):
-            parts.append(Design(n_rows, dense=tuple(value.values())))
-        else:
-            width = max(len(encoder.levels[text]) - reduced, 0)
-            codes = np.roll(np.arange(width + reduced), reduced).take(value)
-            parts.append(Design(n_rows, cells=(Cells(codes, width),)))
-    result = parts[0]
-    for part in parts[1:]:
-        if result.cells and part.cells:
-            (a,), (b,) = result.cells, part.cells
-            width = a.width * b.width
-            filled = (a.codes < a.width) & (b.codes < b.width)
-            cells = Cells(np.where(filled, b.codes * a.width + a.codes, width), width)
-            result = Design(n_rows, cells=(cells,))
-        else:
-            left, right = result.to_array().T, part.to_array().T
-            result = Design(n_rows, dense=tuple(x * z for z in right for x in left))
-    return result

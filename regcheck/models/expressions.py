@@ -97,6 +97,13 @@ class Expression:
                 return name
         return None
 
+    @property
+    def outer_function(self) -> str | None:
+        match self.tree:
+            case ast.Call(func=ast.Name(id=name)):
+                return name
+        return None
+
     def evaluate(self, numbers: Mapping[str, Vector], state: State) -> dict[str, Vector]:
         """The expression's columns by name; NaN or infinite where it has no value.
 

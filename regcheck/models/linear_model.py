@@ -1,36 +1,54 @@
-"""Least squares as a scikit-learn regressor."""
+"""Least squares and generalised linear models as a scikit-learn regressor."""
 
 from __future__ import annotations
 
+import warnings
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from regcheck.errors import ConfigurationError, DataError
 from regcheck.models.encoding import Encoded, Encoder
-from regcheck.stats.arrays import Matrix, Vector
-from regcheck.stats.design import Design
+from regcheck.models.tables import (
+    as_frame,
+    checked_family,
+    column_of,
+    encode_arrays,
+    formula_tags,
+    named_columns,
+)
+from regcheck.stats.arrays import Vector
 from regcheck.stats.fit import Fit, aliases_of, estimable
+from regcheck.stats.glm import GlmFit
 from regcheck.stats.influence import hc3_standard_errors
-from regcheck.stats.least_squares import solve
 from regcheck.stats.threads import one_blas_thread
+
+Scale = Literal["model", "log", "geometric", "mean"]
+LOG_BASES = {"log": np.e, "log2": 2.0, "log10": 10.0}
 
 
 class LinearModel(RegressorMixin, BaseEstimator):
-    """Ordinary or weighted least squares, from a formula or from arrays.
+    """Ordinary or weighted least squares, or a GLM, from a formula or from arrays.
 
     Parameters
     ----------
     formula : str, optional
         Such as ``"log(price) ~ log(carat) + cut"``; X is then a DataFrame. A `y` given to
-        `fit` replaces the left side, so it must be on that scale, as predictions are.
+        `fit` replaces the left side, so it must be on that scale.
         Without a formula, every column of X is a predictor, beside an intercept.
     covariance : {"classical", "hc3"}
         How `standard_errors_` are computed. HC3 holds under unequal spread.
+    family : {"gaussian", "poisson", "gamma", "binomial", "tweedie"}
+        Binomial has the logit link, and the other GLMs the log link.
+    exposure : str, optional
+        The column of X whose log is a GLM's offset.
+    power : float, optional
+        Tweedie's, between 1 and 2.
 
     Attributes
     ----------
@@ -38,62 +56,111 @@ class LinearModel(RegressorMixin, BaseEstimator):
         By name, with the intercept. NaN for a column that the others already span.
     coef_, intercept_
         The same in scikit-learn's form, with 0 for such a column.
+    multipliers_ : Series or None
+        With a logged response or a log link, the factor by which each coefficient multiplies.
     rank_, df_residual_, sigma_
         Rows of weight 0 and rows that the formula cannot evaluate do not count.
 
     Examples
     --------
     >>> table = pd.DataFrame({"x": [0, 1, 2, 3], "y": [10, 20, 40, 80]})
-    >>> LinearModel("y ~ x").fit(table).coefficients_.round(6).to_dict()
-    {'Intercept': 3.0, 'x': 23.0}
+    >>> LinearModel("log(y) ~ x").fit(table).multipliers_.round(6).to_dict()
+    {'Intercept': 10.0, 'x': 2.0}
     """
 
     def __init__(
-        self, formula: str | None = None, covariance: Literal["classical", "hc3"] = "classical"
+        self,
+        formula: str | None = None,
+        covariance: Literal["classical", "hc3"] = "classical",
+        *,
+        family: str = "gaussian",
+        exposure: str | None = None,
+        power: float | None = None,
     ) -> None:
         self.formula = formula
         self.covariance = covariance
+        self.family = family
+        self.exposure = exposure
+        self.power = power
 
     @one_blas_thread()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. `sample_weight` holds precisions: inverse variances."""
+        fit = self.fit_encoded(self._encode_training(X, y, sample_weight))
+        warn_if_unsettled(fit)
+        return self
+
+    def fit_encoded(self, encoded: Encoded) -> Fit:
+        """Fit rows that are already arrays, and return them with their residuals."""
         if self.covariance not in ("classical", "hc3"):
             raise ConfigurationError(
                 f"covariance is 'classical' or 'hc3', not {self.covariance!r}."
             )
-        encoded = X if isinstance(X, Encoded) else self._encode_training(X, y, sample_weight)
-        require_rows(encoded)
-        design, weights = encoded.design, encoded.weights
-        self.encoder_ = encoded.encoder
-        self.solution_ = solution = solve(design, encoded.response, weights, polish=True)
-        self.aliases_ = aliases_of(solution, design, weights)
+        if not len(encoded.rows):
+            reasons = ", ".join(sorted({entry.obstacle for entry in encoded.unfitted}))
+            raise DataError(
+                f"No row can be fitted ({reasons or 'empty table, or every weight zero'})."
+            )
+        fit, design = encoded.fit(), encoded.design
+        self.encoder_, self.family_ = encoded.encoder, encoded.family
+        self.solution_ = solution = fit.solution
+        self.deviance_ = fit.deviance if isinstance(fit, GlmFit) else solution.rss
+        self.aliases_ = aliases_of(solution, design, fit.weights)
         self.rank_, self.df_residual_ = solution.rank, solution.df_residual
         self.sigma_ = solution.sigma
 
-        if self.covariance == "hc3":
-            errors = hc3_standard_errors(Fit(solution, design, encoded.response, weights))
-        else:
-            errors = solution.standard_errors()
+        errors = (
+            hc3_standard_errors(fit) if self.covariance == "hc3" else solution.standard_errors()
+        )
         names, order = pd.Index(encoded.names), list(encoded.names.values())
         estimates = np.where(solution.aliased, np.nan, solution.coefficients)
         self.coefficients_ = pd.Series(estimates[order], names)
         self.standard_errors_ = pd.Series(errors[order], names)
         self.intercept_ = float(solution.coefficients[0]) if design.intercept else 0.0
         self.coef_ = solution.coefficients[order][int(design.intercept) :]
-        return self
 
-    def predict(self, X: Any) -> Vector:
-        """Predict on the scale of the formula's left side.
+        base = np.e if encoded.family else self._log_base()
+        with np.errstate(over="ignore"):
+            self.multipliers_ = None if base is None else base**self.coefficients_
+            logged = base is not None and not encoded.family
+            self.smearing_ = float(np.mean(base**fit.residuals)) if logged else None
+        return fit
 
-        With a formula, NaN for a row that has a missing value or an unseen level, or whose
-        combination of values the fitted rows say nothing about.
+    def predict(self, X: Any, scale: Scale = "model") -> Vector:
+        """Predict the formula's left side; for a GLM, its mean.
+
+        With a formula, a row gets NaN if it has a missing value or an unseen level, or if the
+        fitted rows say nothing about its combination of values.
+
+        Parameters
+        ----------
+        scale : {"model", "log", "geometric", "mean"}
+            For a response such as ``log(y)``: "log" is the same as "model"; "geometric" undoes
+            the log, which gives a typical y and not its mean; "mean" multiplies that by
+            `smearing_` (Duan, 1983), which assumes that the residuals' distribution is the same
+            in every row.
         """
         check_is_fitted(self)
-        if self.encoder_ is None:
-            return self.solution_.predict(array_design(validate_data(self, X, reset=False)))
-        encoded = self.encoder_.encode(as_frame(X), len(X), response=np.zeros(len(X)))
-        known = estimable(encoded.design, self.aliases_)
-        return encoded.scatter(np.where(known, self.solution_.predict(encoded.design), np.nan))
+        base = self._log_base()
+        if scale not in ("model", "log", "geometric", "mean"):
+            raise ConfigurationError(f"scale is model, log, geometric or mean, not {scale!r}.")
+        plain = (
+            self.encoder_ is None
+            or self.family_
+            or not self.encoder_.formula.response
+            or self.encoder_.formula.response.bare_column
+        )
+        if scale != "model" and base is None and not (scale == "mean" and plain):
+            raise ConfigurationError(f"The scale {scale!r} needs a response such as log(y).")
+        encoded = self._encode_new(X)
+        values = self.solution_.predict(encoded.design)
+        if encoded.observed is not None:
+            values = encoded.observed.means(values)
+        elif base is not None and scale in ("geometric", "mean"):
+            values = base**values * (self.smearing_ if scale == "mean" else 1.0)
+        if self.encoder_ is not None:
+            values = np.where(estimable(encoded.design, self.aliases_), values, np.nan)
+        return encoded.scatter(values)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R² on the rows that have both a response and a prediction."""
@@ -106,8 +173,13 @@ class LinearModel(RegressorMixin, BaseEstimator):
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(r2_score(y[known], predicted[known], sample_weight=weights))
 
+    def _log_base(self) -> float | None:
+        response = self.encoder_ and not self.family_ and self.encoder_.formula.response
+        return LOG_BASES.get(response.outer_function or "") if response else None
+
     def _encode_training(self, X: Any, y: Any, sample_weight: Any) -> Encoded:
-        weights = None
+        family, weights = checked_family(self.family, self.power, self.exposure), None
+        exposure = column_of(X, self.exposure)
         if self.formula is None:
             X, y = validate_data(self, X, y, y_numeric=True, dtype=np.float64)
         if sample_weight is not None:
@@ -115,52 +187,52 @@ class LinearModel(RegressorMixin, BaseEstimator):
                 sample_weight, X, dtype=np.float64, ensure_non_negative=True
             )
         if self.formula is None:
-            names = getattr(self, "feature_names_in_", None)
-            return encode_arrays(X, np.asarray(y, dtype=np.float64), weights, names)
+            columns = named_columns(self, X)
+            response, exposure = np.asarray(y, dtype=np.float64), columns.pop(self.exposure, None)
+            return encode_arrays(columns, response, family, weights=weights, exposure=exposure)
         validate_data(self, as_frame(X), skip_check_array=True)
-        response = None if y is None else np.asarray(y, dtype=np.float64).ravel()
-        if response is not None and (len(response) != len(X) or np.isinf(response).any()):
+        given = None if y is None else np.asarray(y, dtype=np.float64).ravel()
+        if given is not None and (len(given) != len(X) or np.isinf(given).any()):
             raise DataError(f"y must hold one finite or missing value for each of {len(X)} rows.")
-        return Encoder(self.formula).encode(
-            X, len(X), weights=weights, response=response, learn=True
+        encoder = Encoder(self.formula, family=family)
+        return encoder.encode(
+            X, len(X), weights=weights, response=given, exposure=exposure, learn=True
         )
+
+    def _encode_new(self, X: Any) -> Encoded:
+        """The response is not needed, so every row gets one that any family admits."""
+        if self.encoder_ is not None:
+            exposure = column_of(X, self.exposure)
+            return self.encoder_.encode(
+                as_frame(X), len(X), response=np.ones(len(X)), exposure=exposure
+            )
+        array = validate_data(self, X, reset=False, dtype=np.float64)
+        columns = named_columns(self, array)
+        exposure = columns.pop(self.exposure, None)
+        return encode_arrays(columns, np.ones(len(array)), self.family_, exposure=exposure)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        if self.formula is not None:
-            tags.target_tags.required = False
-            tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
+        tags.target_tags.positive_only = self.family != "gaussian"
+        return tags if self.formula is None else formula_tags(tags)
 
 
-def as_frame(X: Any) -> pd.DataFrame:
-    if not isinstance(X, pd.DataFrame):
-        raise DataError(f"A formula needs a pandas DataFrame, not {type(X).__name__}.")
-    if X.columns.has_duplicates:
-        raise DataError(f"Two columns are named {X.columns[X.columns.duplicated()][0]!r}.")
-    return X
-
-
-def array_design(X: Matrix) -> Design:
-    return Design(len(X), intercept=True, dense=tuple(np.asarray(X, dtype=np.float64).T))
-
-
-def encode_arrays(X: Matrix, y: Vector, weights: Vector | None, names: Any) -> Encoded:
-    labels = [f"x{j}" for j in range(X.shape[1])] if names is None else list(names)
-    constant = "Intercept" if "Intercept" not in labels else "(Intercept)"
-    rows = np.arange(len(X)) if weights is None else np.flatnonzero(weights)
-    taken = slice(None) if len(rows) == len(X) else rows
-    return Encoded(
-        design=array_design(X).take(taken),
-        response=y[taken],
-        weights=None if weights is None else weights[taken],
-        rows=rows,
-        n_received=len(X),
-        names={name: j for j, name in enumerate([constant, *labels])},
+def trouble_with(fit: Fit) -> str | None:
+    """Why a GLM's coefficients cannot be taken at face value."""
+    if not isinstance(fit, GlmFit):
+        return None
+    if fit.separated is not None:
+        return (
+            f"Separation: the predictors fit {np.count_nonzero(fit.separated):,} of the rows "
+            "perfectly, as when a level has no events, so some coefficients have no finite value."
+        )
+    return (
+        None
+        if fit.converged
+        else "The fit did not converge: the family or the formula does not suit these rows."
     )
 
 
-def require_rows(encoded: Encoded) -> None:
-    if not len(encoded.rows):
-        reasons = ", ".join(sorted({entry.obstacle for entry in encoded.unfitted}))
-        raise DataError(f"No row can be fitted ({reasons or 'empty table, or every weight zero'}).")
+def warn_if_unsettled(fit: Fit) -> None:
+    if trouble := trouble_with(fit):
+        warnings.warn(trouble, ConvergenceWarning, stacklevel=4)

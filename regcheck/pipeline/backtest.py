@@ -15,7 +15,13 @@ from regcheck.intake.files import Delivery, fetch
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import Table
 from regcheck.pipeline.models import Model
-from regcheck.pipeline.register import learn_baseline, queried, read_reference, reference_of
+from regcheck.pipeline.register import (
+    estimator_of,
+    learn_baseline,
+    queried,
+    read_reference,
+    reference_of,
+)
 from regcheck.pipeline.registration import Registration
 from regcheck.store.database import Store
 
@@ -44,7 +50,10 @@ def backtest(
         registration = Registration.load(Path(name))
         reference = reference_of(registration) or queried(registration)
         baseline = learn_baseline(
-            registration, read_reference(registration, reference), registration.schema_file
+            registration,
+            read_reference(registration, reference),
+            registration.schema_file,
+            estimator_of(registration),
         )
     else:
         model = Model.load(open_store(), name)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from regcheck.checks.baseline import Baseline, fit_baseline
 from regcheck.checks.batch import as_names, check_cells
+from regcheck.checks.deployed import load_estimator
 from regcheck.checks.results import FourPartRecord, Verdict
 from regcheck.credentials import reveal
 from regcheck.errors import ConfigurationError, DecisionError
@@ -56,16 +58,17 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
     if registration.channels or store.settings.alert_url:
         from regcheck.alerts.channels import open_channel
 
-        for reference in [c.url for c in registration.channels] or [SITE_CHANNEL]:
-            open_channel(reference)
+        for channel in [c.url for c in registration.channels] or [SITE_CHANNEL]:
+            open_channel(channel)
     with store.reading() as connection:
         latest = next(iter(registry.versions_of(connection, registration.name)), None)
     schema = None if registration.schema_file is None else read_text(Path(registration.schema_file))
     reference = reference_of(registration)
     stored = registration.model_dump(mode="json")
+    regressor = registration.estimator and fetch(registration.estimator).sha256
     declared = {
-        "whole": queue.digest(stored, schema),
-        "baseline": queue.digest(registration.learnt_from(), schema),
+        "whole": queue.digest(stored, schema, regressor),
+        "baseline": queue.digest(registration.learnt_from(), schema, regressor),
         # A query's rows change with time, and a baseline must not follow them by itself.
         "reference": reference.sha256 if reference else queue.digest(stored["reference"]),
     }
@@ -104,7 +107,7 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
         if schema is None
         else Schema.from_yaml(schema, Path(str(registration.schema_file)).name)
     )
-    registered = _add(store, version, reference, rules)
+    registered = _add(store, version, reference, rules, estimator_of(registration))
     if rules is not None or registered.baseline is None:
         return registered
     path = store.settings.folder("schemas") / f"{version.model}.v{version.number}.schema.yaml"
@@ -133,11 +136,18 @@ def read_reference(registration: Registration, delivery: Delivery) -> Table:
     return delivery.read([*parse_formula(registration.formula).columns, *others], registration.read)
 
 
-def learn_baseline(registration: Registration, table: Table, schema: object) -> Baseline:
+def estimator_of(registration: Registration) -> Any:
+    path = registration.estimator
+    return None if path is None else load_estimator(fetch(path).content, registration.trusted)
+
+
+def learn_baseline(
+    registration: Registration, table: Table, schema: object, estimator: Any
+) -> Baseline:
     settings = {
         name: getattr(registration, name) for name in registration.learnt_from() if name != "read"
     }
-    return fit_baseline(table, schema=schema, **settings)
+    return fit_baseline(table, schema=schema, estimator=estimator, **settings)
 
 
 def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason: str) -> Registered:
@@ -148,7 +158,7 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
     """
     by, reason = required_text(by, "your name (--by)"), required_text(reason, "a reason (--reason)")
     model = Model.load(store, name)
-    frames = []
+    frames: list[pd.DataFrame] = []
     for run, delivery, options in _accepted(model, run_ids):
         table = model.read(delivery, options)
         rows = _understood(model, table)
@@ -165,7 +175,13 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
         "period": _RUN_COLUMN if periodic else None,
     }
     delivery = Delivery.of_frame(reference, _FROM_RUNS)
-    return _add(store, _successor(model, delivery, by, reason, changes), delivery, setup.schema)
+    return _add(
+        store,
+        _successor(model, delivery, by, reason, changes),
+        delivery,
+        setup.schema,
+        _regressor_of(model),
+    )
 
 
 def adopt(
@@ -180,7 +196,11 @@ def adopt(
     version = replace(
         _successor(model, reference, by, record.change, changes), record=asdict(record)
     )
-    return _add(store, version, reference, model.baseline.setup.schema)
+    return _add(store, version, reference, model.baseline.setup.schema, _regressor_of(model))
+
+
+def _regressor_of(model: Model) -> Any:
+    return model.baseline.regressor and model.baseline.regressor.estimator
 
 
 def _successor(
@@ -198,10 +218,14 @@ def _successor(
     )
 
 
-def _add(store: Store, version: Version, reference: Delivery, schema: Schema | None) -> Registered:
+def _add(
+    store: Store, version: Version, reference: Delivery, schema: Schema | None, estimator: Any
+) -> Registered:
     """Learn the baseline, then store it with its reference and that reference's own cases."""
     registration = Registration.model_validate(version.registration)
-    baseline = learn_baseline(registration, read_reference(registration, reference), schema)
+    baseline = learn_baseline(
+        registration, read_reference(registration, reference), schema, estimator
+    )
     text, report = baseline.to_json(), baseline.report
     run = new_run(version, Purpose.REFERENCE, reference, registration.read, report)
     with store.writing() as connection:

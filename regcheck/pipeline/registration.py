@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from datetime import datetime, timedelta
+from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -122,7 +123,7 @@ class Schedule(_Strict):
     def longest_gap(self) -> timedelta:
         ticks = CronSim(self.cron, datetime(2024, 1, 1, tzinfo=ZoneInfo(self.timezone)))
         times = [next(ticks) for _ in range(15)]
-        return max(b - a for a, b in zip(times, times[1:], strict=False))
+        return max(b - a for a, b in pairwise(times))
 
 
 class Channel(_Strict):
@@ -142,6 +143,12 @@ class Registration(_Strict):
     weights: str | None = None
     watch: Names | None = None
     period: str | None = None
+    family: Literal["gaussian", "poisson", "gamma", "binomial", "tweedie"] = "gaussian"
+    exposure: str | None = None
+    power: float | None = None
+    predictions: str | None = None
+    estimator: str | None = None
+    trusted: Names = ()
     schema_file: str | None = Field(None, alias="schema")
     policy: Policy = Policy()
     read: ReadOptions = ReadOptions()
@@ -175,8 +182,9 @@ class Registration(_Strict):
         changes: dict[str, Any] = {}
         if isinstance(given.reference, str):
             changes["reference"] = _anchored(given.reference, folder)
-        if given.schema_file:
-            changes["schema_file"] = _anchored(given.schema_file, folder)
+        for name in ("schema_file", "estimator"):
+            if getattr(given, name):
+                changes[name] = _anchored(getattr(given, name), folder)
         if given.source and given.source.glob:
             changes["source"] = given.source.model_copy(
                 update={"glob": _anchored(given.source.glob, folder)}
@@ -192,7 +200,16 @@ class Registration(_Strict):
 
     def learnt_from(self) -> dict[str, Any]:
         """The settings that shape a baseline, as opposed to how it is run."""
-        run = {"name", "reference", "schema_file", "source", "schedule", "owners", "channels"}
+        run = {
+            "name",
+            "reference",
+            "schema_file",
+            "estimator",
+            "source",
+            "schedule",
+            "owners",
+            "channels",
+        }
         return self.model_dump(mode="json", exclude=run)
 
     def patience(self) -> timedelta:

@@ -12,7 +12,6 @@ import pandas as pd
 from regcheck.alerts.messages import Changes, run_alert
 from regcheck.checks.assembly import unreadable
 from regcheck.checks.cases import canonical
-from regcheck.checks.diagnosis import diagnose_with
 from regcheck.checks.report import Report
 from regcheck.checks.results import Case, Result, Verdict
 from regcheck.errors import DataError
@@ -150,9 +149,7 @@ def full_report(store: Store, run: Run, result: Result | None = None) -> Report:
     model, options = Model.of_run(store, run), ReadOptions(**run.options)
     delivery = model.stored(run.batch_name, run.batch_sha256)
     if run.purpose == Purpose.REFERENCE:
-        report = diagnose_with(
-            model.read(delivery, options), model.baseline.setup, model.baseline.policy
-        )
+        report = model.baseline.diagnose(model.read(delivery, options))
     else:
         report = model.check(delivery, options)
     with store.reading() as connection:

@@ -11,6 +11,7 @@ from scipy import special
 from regcheck.stats.arrays import Matrix, Vector, blocks
 from regcheck.stats.factorise import whiten_any_order
 from regcheck.stats.fit import Fit
+from regcheck.stats.glm import GlmFit
 from regcheck.stats.least_squares import solve
 
 _CONSTANT = 1e-12  # Relative variation below which a vector counts as constant.
@@ -41,8 +42,9 @@ def classical_tests(fit: Fit, terms: Mapping[str, Vector]) -> list[ClassicalTest
         ClassicalTest(name="tukey"),
         *(ClassicalTest(name="curvature", term=term) for term in terms),
     ]
-    if fit.solution.exact:
-        reason = "the fit is exact, so the residuals are only rounding noise"
+    if fit.solution.exact or isinstance(fit, GlmFit):
+        exact = "the fit is exact, so the residuals are only rounding noise"
+        reason = "it is a test for least squares" if isinstance(fit, GlmFit) else exact
         return [replace(test, skipped_because=reason) for test in blank]
 
     powers = _Powers(fit, [fit.fitted, *terms.values()])

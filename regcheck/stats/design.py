@@ -182,6 +182,10 @@ class Design:
         dense = [column @ vector for column in self.dense]
         return np.concatenate([self.sparse_totals(vector[None])[:, 0], dense])
 
+    def lengths(self) -> Vector:
+        squares = [column @ column for column in self.dense]
+        return np.sqrt([*self.sparse_cross(self, None).diagonal(), *squares])
+
     def to_array(self) -> Matrix:
         """The ordinary matrix, with a row per record."""
         out = np.empty((self.width, self.n_rows))

@@ -100,9 +100,12 @@ class Fit:
         """The fit with more columns, whose making `spent` that many more degrees of freedom."""
         design = self.design + Design(self.design.n_rows, dense=columns)
         solution = solve(design, self.response, self.weights)
-        return replace(
-            self, design=design, solution=replace(solution, spent=self.solution.spent + spent)
-        )
+        solution = replace(solution, spent=self.solution.spent + spent)
+        return Fit(solution, design, self.response, self.weights)
+
+    @property
+    def deviance_residuals(self) -> Vector:
+        return self.weighted_residuals
 
     def take(self, rows: Positions) -> Fit:
         """The same model, fitted to some of the rows."""
@@ -154,7 +157,5 @@ def aliases_of(solution: Solution, design: Design, weights: Vector | None) -> Ma
 
 def in_aliases(design: Design, aliases: Matrix) -> Mask:
     """Which columns play a real part in any of the aliases."""
-    counts = design.sparse_cross(design, None).diagonal()
-    lengths = np.sqrt([*counts, *(column @ column for column in design.dense)])
-    parts = np.abs(aliases) * lengths
+    parts = np.abs(aliases) * design.lengths()
     return np.any(parts > _OUTSIDE_SPAN * parts.max(axis=1, keepdims=True), axis=0)

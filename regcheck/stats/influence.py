@@ -1,12 +1,13 @@
 """What each row does to a fit, in closed form. The definitions are R's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regcheck.stats.arrays import Mask, Matrix, Vector, blocks
 from regcheck.stats.fit import LEVERAGE_ONE, Fit
-from regcheck.stats.least_squares import solve
+from regcheck.stats.glm import GlmFit
+from regcheck.stats.least_squares import Solution, solve
 
 # Where one row holds all but this share of the sum of squares, subtracting it loses the rest.
 _CANCELLATION = 1e-6
@@ -35,10 +36,15 @@ def row_measures(fit: Fit, seen: Mask | None = None, *, own_rows: bool = True) -
     >>> row_measures(fit).studentized.round(2)
     array([-1.11, -0.46,  0.  ,  3.46])
     """
-    solution = fit.solution
-    leverage, residuals = fit.leverage, fit.weighted_residuals
+    if isinstance(fit, GlmFit):
+        return _glm_measures(fit, seen)
+    return _measures(fit, fit.solution, seen, own_rows)
+
+
+def _measures(fit: Fit, solution: Solution, seen: Mask | None, own_rows: bool) -> RowMeasures:
+    leverage, residuals = fit.leverage, fit.deviance_residuals
     slack = np.where(leverage < LEVERAGE_ONE, 1 - leverage, np.nan)
-    rss_without = _rss_without(fit, slack, own_rows)
+    rss_without = _rss_without(fit, solution, slack, own_rows)
     df_without: Vector | int = solution.df_residual - 1
     if seen is not None and not seen.all():
         slack = np.where(seen, slack, 1 / (1 + leverage))
@@ -73,10 +79,32 @@ def row_measures(fit: Fit, seen: Mask | None = None, *, own_rows: bool = True) -
     return out
 
 
-def _rss_without(fit: Fit, slack: Vector, own_rows: bool) -> Vector:
+def _glm_measures(fit: GlmFit, seen: Mask | None) -> RowMeasures:
+    """R builds DFFITS and COVRATIO on deviance residuals, and Cook's distance on Pearson's."""
+    solution, base = fit.solution, _deviance_measures(fit, seen)
+    leverage, deviance, pearson = base.leverage, fit.deviance_residuals, fit.weighted_residuals
+    slack = np.where(leverage < LEVERAGE_ONE, 1 - leverage, np.nan)
+    if seen is not None:
+        deviance, pearson = (np.where(seen, r, r * slack) for r in (deviance, pearson))
+    studentized = np.copysign(np.sqrt(deviance**2 + leverage * pearson**2 / slack), deviance)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if not solution.unit_dispersion:  # Divide by the sigma that was estimated without the row.
+            studentized *= np.abs(base.studentized * np.sqrt(slack) / deviance)
+        cooks = (pearson / slack) ** 2 * leverage / (solution.sigma**2 * solution.rank)
+    return replace(base, studentized=studentized, cooks_distance=cooks)
+
+
+def _deviance_measures(fit: Fit, seen: Mask | None) -> RowMeasures:
+    if not isinstance(fit, GlmFit):
+        return _measures(fit, fit.solution, seen, own_rows=True)
+    return _measures(
+        fit, replace(fit.solution, rss=fit.deviance, rounding=0.0), seen, own_rows=False
+    )
+
+
+def _rss_without(fit: Fit, solution: Solution, slack: Vector, own_rows: bool) -> Vector:
     """Leaving out row i lowers the residual sum of squares by ``e_i² / (1 - h_i)``."""
-    solution = fit.solution
-    without = np.maximum(solution.rss - fit.weighted_residuals**2 / slack, 0)
+    without = np.maximum(solution.rss - fit.deviance_residuals**2 / slack, 0)
     if own_rows and solution.df_residual > 1 and not solution.exact:
         for row in np.flatnonzero(without < _CANCELLATION * solution.rss):
             weights = np.ones(len(without)) if fit.weights is None else fit.weights.copy()
@@ -88,7 +116,7 @@ def _rss_without(fit: Fit, slack: Vector, own_rows: bool) -> Vector:
 
 def dfbetas(fit: Fit) -> Matrix:
     """How far each row moves each coefficient, in standard errors estimated without the row."""
-    solution, measures = fit.solution, row_measures(fit)
+    solution, measures = fit.solution, _deviance_measures(fit, None)
     lengths = np.linalg.norm(solution.whitener, axis=1)
     directions = solution.whitener / np.where(solution.aliased, np.nan, lengths)[:, None]
     out = np.empty((fit.design.n_rows, fit.design.width))

@@ -41,6 +41,8 @@ class Solution:
         Turn F and ``D - F B`` into orthonormal columns.
     rounding : float
         The size of a weighted residual that rounding alone would leave.
+    unit_dispersion : bool
+        Whether sigma is known to be 1, as for counts.
     spent : int
         Further degrees of freedom, used where columns were themselves fitted to these rows.
     """
@@ -55,6 +57,7 @@ class Solution:
     n_used: int
     rounding: float
     spent: int = 0
+    unit_dispersion: bool = False
 
     def __post_init__(self) -> None:
         # JSON cannot tell the shape of an empty matrix.
@@ -79,6 +82,8 @@ class Solution:
 
     @property
     def sigma(self) -> float:
+        if self.unit_dispersion:
+            return 1.0
         return float(np.sqrt(self.rss / self.df_residual)) if self.df_residual else np.nan
 
     @cached_property

@@ -105,3 +105,28 @@ def test_nist_digits(name):
     error = np.abs(model.coefficients_[certified["formulaic_name"]].to_numpy() / truth - 1).max()
     digits = -np.log10(max(error, 1e-15))
     assert digits >= (6.5 if name == "filip" else certified["min_lre"]["r_lm"] - 1)
+
+
+@pytest.mark.parametrize("name", ["insurance_poisson", "mroz_binomial", "trees_gamma"])
+def test_generalised_linear_models(name):
+    table, r = shared_table(f"data/reference/{name}.csv"), shared_json(f"data/reference/{name}.json")
+    options = {"family": r["family"], "exposure": r["exposure"]}
+    diagnostics = RowDiagnostics(r["formula"], **options).set_output(transform="pandas")
+
+    rows = diagnostics.fit_transform(table)
+    report = diagnose(table, r["formula"], key="row_id", **options)
+
+    def close(actual, expected):
+        assert_allclose(np.array(actual, float), np.array(expected, float), rtol=1e-6, atol=1e-9)
+
+    names = r["coefficients"]["formulaic_name"]
+    close(diagnostics.model_.coefficients_[names], r["coefficients"]["estimate"])
+    close(diagnostics.model_.standard_errors_[names], r["coefficients"]["se"])
+    close(report.standard_errors("hc3")[names], r["coefficients"]["se_hc3"])
+    for ours, theirs in MEASURES.items():
+        close(rows[ours], r["rows"][theirs])
+        close(report.rows[ours], r["rows"][theirs])
+        close(diagnostics.transform(table)[ours], r["rows"][theirs])
+    for r_name, ours in zip(r["coefficients"]["r_name"], names, strict=True):
+        if r["dfbetas"]:
+            close(report.dfbetas()[ours], r["dfbetas"][r_name])

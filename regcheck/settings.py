@@ -1,6 +1,8 @@
 """Settings that belong to a site, read from the environment."""
 
 import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import SecretStr, field_validator
@@ -42,6 +44,18 @@ class Settings(BaseSettings):
             path /= name
             path.mkdir(mode=0o700, exist_ok=True)
         return path
+
+    def secret(self, name: str, fresh: str) -> str:
+        """The secret that is kept in `home` under this name; `fresh` becomes it if there is none."""
+        path = self.folder() / name
+        if not path.exists():
+            with tempfile.NamedTemporaryFile("w", dir=self.home) as file, suppress(FileExistsError):
+                file.write(fresh)
+                file.flush()
+                os.link(
+                    file.name, path
+                )  # Whole or not at all, even if two processes start at once.
+        return path.read_text()
 
 
 def write_private(path: Path, text: str) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from regcheck.checks.batch import Batch
+from regcheck.checks.batch import Batch, Setup
 from regcheck.checks.cases import Cause, Flag
 from regcheck.checks.expectation import Expectation
 from regcheck.checks.fields import Records
@@ -81,10 +81,10 @@ class Analysis:
         yield Flag(Cause.UNSCORED, (), ground, positions[self.uncheckable], reasons)
 
 
-def units_of(batch: Batch) -> Units:
-    response = batch.setup.formula.response
+def units_of(setup: Setup) -> Units:
+    response = setup.formula.response
     assert response is not None
-    if family := batch.setup.family:
+    if family := setup.family:
         return (
             Units(f"the log-odds of {response.text}")
             if family.is_binomial

@@ -55,13 +55,17 @@ def assemble(
     )
     search = analysis.sorted.search if analysis else None
     units, notes = (
-        units_of(batch),
+        units_of(batch.setup),
         [*context.notes, *coverage.respellings(validated), *[STAND_IN] * batch.setup.deployed],
     )
 
     patterns = []
     if analysis and search:
         found = [*analysis.findings, *(describe(p, search, units, policy) for p in search.patterns)]
+        if (variance := batch.setup.variance) and variance.estimated:
+            notes.append(
+                f"The weights are a trial: the variance {variance} was estimated from residuals."
+            )
         patterns = [Ruling.of(finding, "patterns", policy) for finding in found]
         for name, share in analysis.extrapolated.items():
             patterns.append(gate.on_extrapolation(name, share))

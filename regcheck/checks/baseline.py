@@ -81,7 +81,7 @@ class Baseline:
                 predict(self.regressor.estimator, prepared, np.arange(prepared.n_rows))
             )
         if prepared.n_rows:
-            refit = Refit.of(prepared.encoded)
+            refit = Refit.of(prepared)
             analysis = analyse(prepared, self.knowledge, self.standards, self.policy.false_cases)
             if self.regressor:
                 note = refit_note(
@@ -131,6 +131,7 @@ def fit_baseline(
     *,
     key: Names = None,
     weights: str | None = None,
+    variance: str | None = None,
     watch: Names = None,
     schema: object = None,
     period: str | None = None,
@@ -158,6 +159,7 @@ def fit_baseline(
         formula,
         key=key,
         weights=weights,
+        variance=variance,
         watch=watch,
         schema=schema,
         period=period,

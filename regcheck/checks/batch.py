@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from pydantic import PlainSerializer, PlainValidator
 
 from regcheck.checks.features import FITTED
+from regcheck.checks.variance import VarianceModel
 from regcheck.intake.schema import Schema
 from regcheck.intake.table import Table
 from regcheck.intake.validation import Validated, validate
@@ -46,6 +47,7 @@ class Setup:
     formula_text: str
     key: tuple[str, ...]
     weights: str | None
+    variance: VarianceModel | None = None
     family: Family | None = None
     exposure: str | None = None
     predictions: str | None = None
@@ -61,8 +63,20 @@ class Setup:
 
     @property
     def model_columns(self) -> tuple[str, ...]:
-        extras = filter(None, (self.weights, self.exposure, self.predictions))
+        extras = filter(
+            None,
+            (self.weights, self.variance and self.variance.column, self.exposure, self.predictions),
+        )
         return tuple(dict.fromkeys([*self.formula.columns, *extras]))
+
+    @property
+    def family_options(self) -> dict[str, Any]:
+        """As the estimators take them."""
+        name = self.family.name if self.family else "gaussian"
+        return {
+            "family": name,
+            "power": self.family.power if self.family and name == "tweedie" else None,
+        }
 
     @property
     def deployed(self) -> bool:
@@ -85,15 +99,17 @@ class Setup:
             predictions = pd.Series(
                 self.on_model_scale(predictions.to_numpy(), columns), name=predictions.name
             )
-        return (encoder or Encoder(self.formula_text, family=self.family)).encode(
+        encode = partial(
+            (encoder or Encoder(self.formula_text, family=self.family)).encode,
             columns,
             n_rows,
-            weights=named(self.weights),
             exposure=named(self.exposure),
             predictions=predictions,
             barred=barred,
             learn=encoder is None,
         )
+        encoded = encode(weights=named(self.weights))
+        return encode(weights=self.variance.weights(columns, encoded)) if self.variance else encoded
 
     def on_model_scale(self, raw: Vector, columns: Mapping[str, Any]) -> Vector:
         if self.exposure is not None:

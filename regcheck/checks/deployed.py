@@ -109,7 +109,7 @@ def fit_clone(estimator: Any, batch: Batch, rows: Positions) -> Any:
     """It learns the formula's left side; with an exposure, the response per unit of it."""
     exposure = _exposure(batch)[rows]
     options = {}
-    if batch.setup.weights or batch.setup.exposure:
+    if batch.encoded.weights is not None or batch.setup.exposure:
         step = f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
         options[f"{step}sample_weight"] = batch.weights[rows] * exposure
     try:

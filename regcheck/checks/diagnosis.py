@@ -49,6 +49,7 @@ def diagnose(
     *,
     key: Names = None,
     weights: str | None = None,
+    variance: str | None = None,
     watch: Names = None,
     schema: object = None,
     family: str = "gaussian",
@@ -66,6 +67,8 @@ def diagnose(
         What identifies a record. By default its row number, from 1.
     weights : str, optional
         The column of precision weights.
+    variance : str, optional
+        In place of weights: a column of variances, or a model such as "x^2" or "site: a=9, b=1".
     watch : list of str, optional
         Columns outside the formula to search. By default every other usable column.
     schema : pandera schema or path, optional
@@ -91,6 +94,7 @@ def diagnose(
         formula,
         key=key,
         weights=weights,
+        variance=variance,
         watch=watch,
         schema=schema,
         family=family,
@@ -116,7 +120,7 @@ def diagnose_with(
     batch = Batch.of(validated, setup)
     if estimator is not None:
         batch = batch.with_estimates(out_of_fold(estimator, batch, periods))
-    refit = Refit.of(batch.encoded) if batch.n_rows else None
+    refit = Refit.of(batch) if batch.n_rows else None
     analysis = _analyse(batch, refit, policy) if refit and refit.fit.solution.df_residual else None
     return assemble(batch, refit, analysis, Context(policy=policy))
 

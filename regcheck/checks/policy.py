@@ -35,11 +35,11 @@ class Policy(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    false_alarms: float = Field(0.005, gt=0, lt=1)
-    period_false_alarms: float = Field(0.02, gt=0, lt=1)
-    false_cases: float = Field(0.04, gt=0, le=10)
-    least_effect: float = Field(0.1, gt=0)
-    critical_effect: float = Field(0.5, gt=0)
-    broken_share: float = Field(0.0, ge=0, le=1)
-    unscored_share: float = Field(0.01, ge=0, le=1)
+    false_alarms: float = Field(default=0.005, gt=0, lt=1)
+    period_false_alarms: float = Field(default=0.02, gt=0, lt=1)
+    false_cases: float = Field(default=0.04, gt=0, le=10)
+    least_effect: float = Field(default=0.1, gt=0)
+    critical_effect: float = Field(default=0.5, gt=0)
+    broken_share: float = Field(default=0.0, ge=0, le=1)
+    unscored_share: float = Field(default=0.01, ge=0, le=1)
     holds: tuple[HoldReason, ...] = ("rules", "patterns", "records", "unscored")

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from regcheck.checks.batch import Names, Setup, as_names, check_cells
+from regcheck.checks.batch import Batch, Names, Setup, as_names, check_cells
+from regcheck.checks.variance import VarianceModel
 from regcheck.errors import ConfigurationError, did_you_mean
 from regcheck.intake.cells import Kind, infer_kind
 from regcheck.intake.schema import Schema
@@ -24,6 +25,7 @@ def learn_setup(
     weights: str | None,
     watch: Names,
     schema: object,
+    variance: str | None = None,
     period: str | None = None,
     family: str = "gaussian",
     exposure: str | None = None,
@@ -36,8 +38,17 @@ def learn_setup(
         raise ConfigurationError(f"The formula {formula!r} has no response. Write it as 'y ~ x'.")
     if predictions is not None and estimated:
         raise ConfigurationError("Give either predictions or an estimator, not both.")
+    declared = VarianceModel.parse(variance) if variance else None
+    if declared and (weights or family != "gaussian"):
+        raise ConfigurationError(
+            "A variance takes the place of weights, and is for least squares only."
+        )
     extras = list(filter(None, (weights, exposure, predictions)))
     numbers, model = {*parsed.computed_columns, *extras}, [*parsed.columns, *extras]
+    grouping = declared.column if declared and declared.levels is not None else None
+    if declared and declared.column:
+        model.append(declared.column)
+        numbers |= set() if grouping else {declared.column}
     named = dict.fromkeys([*as_names(key), *model, *as_names(watch), *as_names(period)])
     positions = table.locate({*named, *given.columns})
     headers = [str(header) for header in table.frame.columns.tolist()]
@@ -57,7 +68,7 @@ def learn_setup(
     def kind_of(name: str) -> Kind:
         if name in given.kinds:
             return given.kinds[name]
-        if name in parsed.declared_categorical:
+        if name in parsed.declared_categorical or (name == grouping and name not in parsed.columns):
             return Kind.TEXT
         kind = infer_kind(cells[name], typed=table.typed)
         if name in parsed.responses and family == "binomial" and kind is Kind.TEXT:
@@ -73,9 +84,11 @@ def learn_setup(
     if watch is None:
         periods = None if period is None else cells[period]
         watch = [
-            n for n in kinds if n not in named and _is_worth_watching(cells[n], kinds[n], periods)
+            n
+            for n in kinds
+            if (n not in named or n == grouping) and _is_worth_watching(cells[n], kinds[n], periods)
         ]
-    watched = tuple(name for name in as_names(watch) if name not in model)
+    watched = tuple(name for name in as_names(watch) if name not in {*parsed.columns, *extras})
     for name in watched:
         if kinds.setdefault(name, kind_of(name)) is Kind.DATE:
             raise ConfigurationError(
@@ -91,10 +104,17 @@ def learn_setup(
         predictions=predictions,
         estimated=estimated,
         watch=watched,
-        lenient=tuple(name for name in watched if name not in given.columns),
+        lenient=tuple(name for name in watched if name not in {*given.columns, *model}),
         schema=given.completed({name: kinds.get(name, Kind.TEXT) for name in wanted}, model),
     )
-    return replace(setup, raw_predictions=_are_raw(table, setup)) if predictions else setup
+    if predictions:
+        setup = replace(setup, raw_predictions=_are_raw(table, setup))
+    if declared:
+        unweighted = Batch.of(check_cells(table, setup, {}), setup)
+        setup = replace(
+            setup, variance=declared.learnt(unweighted.validated.columns, unweighted.encoded)
+        )
+    return setup
 
 
 def _are_raw(table: Table, setup: Setup) -> bool:

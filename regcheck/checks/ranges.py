@@ -76,6 +76,14 @@ class Ranges:
             ndmin=2,
         )[: len(self.predictors)]
 
+    def beyond(self, batch: Batch) -> Mask:
+        """The rows in which any predictor is outside the range that was seen."""
+        outside = np.zeros(batch.n_rows, dtype=bool)
+        for name, field in self.predictors.items():
+            scaled = on_scale(batch.columns[name], field.scale)
+            outside |= (scaled < field.seen[0]) | (scaled > field.seen[1])
+        return outside
+
     def far(self, batch: Batch) -> dict[str, Mask]:
         """For each predictor that has any, the rows that are far outside its range."""
         found = {}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 
 import numpy as np
 
+from regcheck.checks.batch import Batch
 from regcheck.checks.results import FitSummary, TextbookTest
 from regcheck.models.encoding import Encoded
 from regcheck.models.row_diagnostics import RowDiagnostics
@@ -27,15 +28,9 @@ class Refit:
     _others: dict[bytes, Fit] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, encoded: Encoded) -> Refit:
-        assert encoded.encoder is not None
-        family = encoded.family
-        options = (
-            {"family": family.name, "power": family.power if family.name == "tweedie" else None}
-            if family
-            else {}
-        )
-        diagnostics = RowDiagnostics(encoded.encoder.text, **options)
+    def of(cls, batch: Batch) -> Refit:
+        encoded = batch.encoded
+        diagnostics = RowDiagnostics(batch.setup.formula_text, **batch.setup.family_options)
         return cls(encoded, diagnostics, diagnostics.fit_encoded(encoded, remember=False))
 
     def without(self, rows: Mask) -> Fit:
@@ -94,5 +89,6 @@ def summarise(solution: Solution, names: dict[str, int], **extras: dict[str, flo
         rank=solution.rank,
         df_residual=solution.df_residual,
         sigma=solution.sigma,
+        rss=solution.rss,
         **extras,
     )

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import html
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,8 +18,11 @@ from regcheck.models.row_diagnostics import COLUMNS
 from regcheck.stats.influence import dfbetas, hc3_standard_errors
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from regcheck.checks.analysis import Analysis
     from regcheck.checks.batch import Batch
+    from regcheck.checks.follow_ups import FollowUp, FollowUps
     from regcheck.checks.refit import Refit
     from regcheck.intake.keys import Keys
 
@@ -46,7 +52,8 @@ class Report(Result):
     def rows(self) -> pd.DataFrame:
         """One row per input row, in input order: its key, its status and the refit's measures.
 
-        Against a baseline, `expected` and `score` say what the baseline makes of the row.
+        Against a baseline, `expected` and `score` say what the baseline makes of the row, and
+        `extrapolated` marks rows that lie beyond its range.
         """
         work = self.workings
         values = np.full((len(work.index), len(COLUMNS)), np.nan)
@@ -71,6 +78,9 @@ class Report(Result):
             scatter = work.analysis.batch.encoded.scatter
             table["expected"] = scatter(work.analysis.expected)
             table["score"] = scatter(work.analysis.sorted.scores)
+            table["extrapolated"] = (
+                scatter(work.analysis.learn()[1].beyond(work.analysis.batch)) == 1
+            )
         return table.set_axis(work.index)
 
     def dfbetas(self) -> pd.DataFrame:
@@ -85,6 +95,42 @@ class Report(Result):
         robust = {"classical": False, "hc3": True}[covariance]
         errors = hc3_standard_errors(refit.fit) if robust else refit.fit.solution.standard_errors()
         return pd.Series({name: errors[j] for name, j in refit.encoded.names.items()})
+
+    def follow_ups(self) -> FollowUps:
+        """Fit the responses that suit each finding, and judge them on held-out rows."""
+        from regcheck.checks.follow_ups import follow_ups
+
+        return follow_ups(self)
+
+    def compare(self, formula: str, *, variance: str | None = None) -> FollowUp:
+        """Judge a formula of your own in the same way."""
+        from regcheck.checks.follow_ups import compare
+
+        return compare(self, formula, variance)
+
+    def plot(self, kind: str | None = None, *columns: str, ax: Any = None) -> Figure:
+        """Draw the findings' plots and the usual ones, or one `kind` of plot for some columns.
+
+        The kinds are residuals, interaction, bands, spread, order, qq, leverage, added_variable
+        and partial_residual. `ax` is one Axes or several; by default a new figure is made.
+        """
+        from regcheck.render.figures import plot
+
+        return plot(self, kind, columns, ax)
+
+    def to_html(self, path: str | PathLike[str] | None = None) -> str:
+        """One self-contained page, which is also written to `path` if that is given."""
+        from regcheck.render.html import report_page
+
+        page = report_page(self)
+        if path is not None:
+            Path(path).write_text(page, encoding="utf-8")
+        return page
+
+    def _repr_html_(self) -> str:
+        """In a frame of its own, so that its styles and the notebook's stay apart."""
+        page = html.escape(self.to_html())
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
     def _refit(self) -> Refit:
         if self.workings.refit is None:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any
 
+import pydantic_core
 from pydantic import BeforeValidator, TypeAdapter
 
 from regcheck.checks.policy import Policy
@@ -140,13 +141,14 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class FitSummary:
-    """A least-squares fit. `orthogonality` holds ``sum(w x e)`` for each column x."""
+    """A least-squares fit. `rss` is weighted, and `orthogonality` holds ``sum(w x e)`` for each column x."""
 
     coefficients: dict[str, Number] = field(default_factory=dict)
     standard_errors: dict[str, Number] = field(default_factory=dict)
     rank: int = 0
     df_residual: int = 0
     sigma: Number = math.nan
+    rss: Number = math.nan
     vif: dict[str, Number] = field(default_factory=dict)
     orthogonality: dict[str, Number] = field(default_factory=dict)
 
@@ -218,6 +220,11 @@ class Result:
     @staticmethod
     def from_dict(data: dict[str, Any]) -> Result:
         return _adapter(Result).validate_python(data)
+
+
+def strict_json(value: object) -> Any:
+    """Plain values, with None for undefined and infinite numbers."""
+    return json.loads(pydantic_core.to_json(value, inf_nan_mode="null"))
 
 
 def to_json(value: Case | Finding) -> str:

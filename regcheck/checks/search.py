@@ -225,8 +225,10 @@ class Search:
             return [bands]
         selection = self._select(Stage.SPREAD, spread.tested)
         found = selection.patterns + ([overall] if overall and overall.alerts else [])
-        # Any change in spread moves the overall level a little, and the reverse.
+        # Wider noise in one part moves the overall level too, and wider noise everywhere shows
+        # a little in the parts.
         found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]
+        found = [p for p in found if p is not overall or len(found) == 1]
         if not glm and (forms := [form for pattern in found for form in pattern.forms]):
             logs = Shape.of_log_spread(forms, sizes, self.view)(self.view)
             logs -= sizes.weigh(logs).sum() / sizes.mass

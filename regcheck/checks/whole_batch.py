@@ -20,7 +20,7 @@ from regcheck.checks.features import View
 from regcheck.checks.selection import Pattern
 from regcheck.checks.sizes import Spread
 from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
-from regcheck.stats.arrays import Mask
+from regcheck.stats.arrays import Mask, Vector
 from regcheck.stats.bands import deepest_valley, widest_gap
 from regcheck.stats.design import Design
 from regcheck.stats.fit import Fit

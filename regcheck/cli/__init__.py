@@ -9,7 +9,7 @@ from importlib.metadata import version
 from cyclopts import App, CycloptsError, Parameter
 from pydantic import ValidationError
 
-from regcheck.cli import checking, desk, modelling, operating
+from regcheck.cli import checking, desk, exploring, modelling, operating, pages
 from regcheck.cli.conventions import FAILURE, WRONG_CALL
 from regcheck.errors import ConfigurationError, DataError, DecisionError, RegcheckError
 
@@ -22,7 +22,7 @@ def build_app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    for module in (checking, modelling, desk, operating):
+    for module in (checking, modelling, exploring, desk, pages, operating):
         module.add_commands(app)
     return app
 

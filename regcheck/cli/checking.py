@@ -15,6 +15,7 @@ from regcheck.cli.conventions import (
     Json,
     ModelOptions,
     Reading,
+    add_in_order,
     open_store,
     print_json,
     require_writable,
@@ -23,8 +24,7 @@ from regcheck.cli.conventions import (
 
 
 def add_commands(app: App) -> None:
-    for order, command in enumerate((demo, diagnose, check, runs, report)):
-        app.command(command, group="Check", sort_key=order)
+    add_in_order(app, (demo, diagnose, check, runs, report), "Check")
 
 
 def demo(*, dir: Path = Path("regcheck-demo")) -> None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from cyclopts import Parameter
+from cyclopts import App, Parameter
 
 from regcheck.errors import ConfigurationError
 
@@ -39,6 +40,8 @@ class ModelOptions(Given):
     "The column that identifies a record; repeat it for several. By default the row number."
     weights: str | None = None
     "The column of precision weights."
+    variance: str | None = None
+    "In place of weights: a column of variances, 'x^2', 'mean^2' or 'site: a=9, b=1'."
     watch: list[str] | None = None
     "A column outside the formula to search; repeat it. By default every usable one."
     schema: str | None = None
@@ -87,6 +90,13 @@ class RecordOptions(Given):
 
 
 NO_MODEL_OPTIONS, NO_READING, NO_RECORD = ModelOptions(), Reading(), RecordOptions()
+
+
+def add_in_order(
+    app: App, commands: Iterable[Callable[..., object]], group: str | None = None, first: int = 0
+) -> None:
+    for order, command in enumerate(commands, first):
+        app.command(command, group=group, sort_key=order)
 
 
 def open_store() -> Store:

@@ -13,6 +13,7 @@ from regcheck.cli.conventions import (
     By,
     Json,
     RecordOptions,
+    add_in_order,
     open_store,
     print_json,
     show,
@@ -48,11 +49,9 @@ def add_commands(app: App) -> None:
     )
     queue.command(list_cases, name="list", sort_key=0)
     queue.command(show_case, name="show", sort_key=1)
-    for order, command in enumerate((correct, keep, exclude, repeat, assign, reopen), 2):
-        queue.command(command, sort_key=order)
+    add_in_order(queue, (correct, keep, exclude, repeat, assign, reopen), first=2)
     app.command(queue)
-    for order, command in enumerate((finding, release, export), 1):
-        app.command(command, group="Stewards", sort_key=order)
+    add_in_order(app, (finding, release, export), "Stewards", first=1)
 
 
 def list_cases(

@@ -17,6 +17,7 @@ from regcheck.cli.conventions import (
     Json,
     ModelOptions,
     Reading,
+    add_in_order,
     open_store,
     print_json,
     show,
@@ -28,8 +29,7 @@ if TYPE_CHECKING:
 
 
 def add_commands(app: App) -> None:
-    for order, command in enumerate((register, models, backtest, rebaseline)):
-        app.command(command, group="Models", sort_key=order)
+    add_in_order(app, (register, models, backtest, rebaseline), "Models")
 
 
 def register(
@@ -41,6 +41,7 @@ def register(
     period: str | None = None,
     model: ModelOptions = NO_MODEL_OPTIONS,
     channel: list[str] | None = None,
+    justification: str | None = None,
     by: str | None = None,
     reason: str = "",
     reading: Reading = NO_READING,
@@ -59,6 +60,8 @@ def register(
         The column that splits the reference into batches like those to come.
     channel
         Where alerts go, as env:NAME for a variable that holds an apprise URL.
+    justification
+        Needed for a variance that is estimated from the residuals.
     by
         Who registers it. By default the login name.
     reason
@@ -68,7 +71,13 @@ def register(
     from regcheck.pipeline.registration import Registration
     from regcheck.render import text
 
-    flags = {"reference": reference, "formula": formula, "period": period, "channels": channel}
+    flags = {
+        "reference": reference,
+        "formula": formula,
+        "period": period,
+        "channels": channel,
+        "justification": justification,
+    }
     settings = {k: v for k, v in flags.items() if v is not None} | model.given()
     settings |= {"read": reading.given()} if reading.given() else {}
     path = Path(name)

@@ -19,6 +19,20 @@ def add_commands(app: App) -> None:
     alerts.command(try_channels, name="test")
     app.command(alerts)
     app.command(serve, group="Operations", sort_key=1)
+    app.command(doctor, group="Operations", sort_key=4)
+
+
+def doctor() -> int:
+    """Check the store, its migrations, Prefect, and each model's source and channels."""
+    from regcheck.pipeline.doctor import examine
+    from regcheck.render import text
+
+    healthy = True
+    for symptom in examine():
+        mark = text.plain("ok", "green") if symptom.healthy else text.plain("FAIL", "bold red")
+        show(text.hanging(mark, f"{symptom.part}: {symptom.detail}", width=4))
+        healthy &= symptom.healthy
+    return 0 if healthy else FAILURE
 
 
 def serve(*, prefect_port: int | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import shlex
 from contextlib import ExitStack
@@ -67,6 +68,7 @@ def _claim(folder: Path) -> Path:
     for name in ("REGCHECK_DATABASE_URL", "REGCHECK_ALERT_URL", "REGCHECK_BASE_URL"):
         os.environ.pop(name, None)  # The demo must reach neither a real store nor real people.
     os.environ.update(REGCHECK_HOME=str(folder), PREFECT_LOGGING_LEVEL="CRITICAL")
+    logging.getLogger("EventsWorker").setLevel(logging.ERROR)
     return folder
 
 

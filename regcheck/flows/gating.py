@@ -31,7 +31,7 @@ def _store_was_down(task: Any, task_run: Any, state: State[Any]) -> bool:
     retry_delay_seconds=RETRY_DELAYS,
     retry_condition_fn=_store_was_down,
 )
-def _check(model: str, source: Any) -> quote[Checked]:
+def _check(model: str, source: Any) -> Any:
     with discreet_errors():
         return quote(check_batch(Store(), model, source))  # Or Prefect would walk every case.
 
@@ -43,7 +43,7 @@ def _gate(model: str, source: Any) -> State[Any]:
     A batch that may not load ends it as Held or Unchecked. These are failed states, which raise
     in the caller, so that the load does not start.
     """
-    checked = _check(model, quote(source)).unquote()
+    checked: Checked = _check(model, quote(source)).unquote()
     publish(checked)
     deliver_alerts(
         return_state=True

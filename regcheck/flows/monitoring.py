@@ -73,7 +73,7 @@ def monitor(models: list[str] | None = None) -> State[Any]:
     verdicts = {name: state.result() for name, state in states.items()}
     return Completed(
         message=f"Checked {sum(map(len, verdicts.values()))} new batches.", data=verdicts
-    )  # type: ignore[arg-type]
+    )
 
 
 @flow(name="regcheck-digest", persist_result=False)

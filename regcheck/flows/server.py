@@ -19,30 +19,24 @@ from contextlib import contextmanager, suppress
 import httpx
 
 from regcheck.errors import RegcheckError
-from regcheck.settings import Settings, write_private
+from regcheck.settings import Settings
 
 _STARTUP_SECONDS = 180
+_SETTINGS_TO_KEEP = ("LOGGING", "ANALYTICS", "TELEMETRY")
 
 
 @contextmanager
 def local_server(settings: Settings, port: int | None = None) -> Iterator[str]:
     """Run the server, with its state under regcheck's home, and yield its API's URL."""
     folder = settings.folder("prefect")
-    with suppress(FileExistsError):
-        write_private(folder / "secret", f"regcheck:{secrets.token_urlsafe(24)}")
-    secret, port = (folder / "secret").read_text(), _free_port(port or 0)
+    secret = settings.secret("prefect-secret", f"regcheck:{secrets.token_urlsafe(24)}")
+    port = _free_port(port or 0)
     url = f"http://127.0.0.1:{port}/api"
-    for name in [
-        name
-        for name in os.environ
-        if name.startswith("PREFECT_")
-        and "LOGGING" not in name
-        and "ANALYTICS" not in name
-        and "TELEMETRY" not in name
-    ]:
-        del os.environ[
-            name
-        ]  # They describe some other Prefect, whose database must not be touched.
+    for name in list(os.environ):
+        if name.startswith("PREFECT_") and not any(word in name for word in _SETTINGS_TO_KEEP):
+            del os.environ[
+                name
+            ]  # It describes some other Prefect, whose database must be left alone.
     os.environ.update(PREFECT_HOME=str(folder), PREFECT_API_URL=url, PREFECT_API_AUTH_STRING=secret)
     own = {
         "PREFECT_SERVER_API_AUTH_STRING": secret,

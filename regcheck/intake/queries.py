@@ -21,7 +21,13 @@ _ROWS_AT_ONCE = 50_000
 
 
 def run_query(
-    url: str, query: str, name: str, *, watermark: str | None = None, after: str | None = None
+    url: str,
+    query: str,
+    name: str,
+    *,
+    watermark: str | None = None,
+    after: str | None = None,
+    limit: int | None = None,
 ) -> pa.Table:
     """The query's rows; with a `watermark` column, in its order and only those `after` a value.
 
@@ -50,7 +56,9 @@ def run_query(
         with engine.connect() as connection:
             if engine.dialect.name in _READ_ONLY:
                 connection.exec_driver_sql(_READ_ONLY[engine.dialect.name])
-            result = connection.execution_options(stream_results=True).execute(statement)
+            result = connection.execution_options(stream_results=True).execute(
+                statement.limit(limit)
+            )
             names = list(result.keys())
             parts = [
                 [arrow_column(c) for c in zip(*rows, strict=True)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -47,6 +48,14 @@ class Table:
 
     def __len__(self) -> int:
         return len(self.frame)
+
+    def sha256(self) -> str:
+        """Of the headers and cells, for a table that came with no bytes of its own."""
+        digest = hashlib.sha256(repr(self.frame.columns.tolist()).encode())
+        for _, cells in self.frame.items():
+            hashable = cells.astype("str") if cells.dtype == object else cells
+            digest.update(pd.util.hash_pandas_object(hashable, index=False).to_numpy().tobytes())
+        return digest.hexdigest()
 
     def locate(self, names: Collection[str]) -> dict[str, int]:
         """The position of each name among the headers; an exact match beats a near one."""

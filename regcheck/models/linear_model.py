@@ -120,10 +120,13 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self.coef_ = solution.coefficients[order][int(design.intercept) :]
 
         base = np.e if encoded.family else self._log_base()
+        counted = fit.weigh(np.ones(design.n_rows)) > 0
         with np.errstate(over="ignore"):
             self.multipliers_ = None if base is None else base**self.coefficients_
             logged = base is not None and not encoded.family
-            self.smearing_ = float(np.mean(base**fit.residuals)) if logged else None
+            self.smearing_ = (
+                float(np.mean(base ** fit.residuals[counted])) if base and logged else None
+            )
         return fit
 
     def predict(self, X: Any, scale: Scale = "model") -> Vector:

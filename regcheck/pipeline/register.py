@@ -12,7 +12,9 @@ import pandas as pd
 from regcheck.checks.baseline import Baseline, fit_baseline
 from regcheck.checks.batch import as_names, check_cells
 from regcheck.checks.deployed import load_estimator
+from regcheck.checks.follow_ups import FollowUp
 from regcheck.checks.results import FourPartRecord, Verdict
+from regcheck.checks.variance import VarianceModel
 from regcheck.credentials import reveal
 from regcheck.errors import ConfigurationError, DecisionError
 from regcheck.intake.files import Delivery, fetch
@@ -185,13 +187,28 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
 
 
 def adopt(
-    store: Store, name: str, changes: dict[str, object], by: str, record: FourPartRecord
+    store: Store,
+    name: str,
+    tried_on: int,
+    follow_up: FollowUp,
+    by: str,
+    record: FourPartRecord,
+    justification: str | None = None,
 ) -> Registered:
-    """A new version with another formula or other weights, on the same reference."""
+    """A new version with a follow-up's formula and weights, learnt from the same reference."""
     by = required_text(by, "your name (--by)")
     for part, text in asdict(record).items():
         required_text(text, f"the {part} behind the change")
     model = Model.load(store, name)
+    if Model.load(store, name, tried_on).registration.formula != model.registration.formula:
+        raise DecisionError(
+            f"The formula of {name} has changed since that run. Check the batch again."
+        )
+    changes: dict[str, object] = {"formula": follow_up.formula}
+    if follow_up.variance:
+        variance = VarianceModel.parse(follow_up.variance)
+        text = variance.to_estimate() if follow_up.trial_weights else follow_up.variance
+        changes |= {"weights": None, "variance": text, "justification": justification}
     reference = model.stored(model.version.reference_name, model.version.reference_sha256)
     version = replace(
         _successor(model, reference, by, record.change, changes), record=asdict(record)
@@ -206,10 +223,13 @@ def _regressor_of(model: Model) -> Any:
 def _successor(
     model: Model, reference: Delivery, by: str, reason: str, changes: dict[str, object]
 ) -> Version:
+    changed = Registration.parse(
+        model.version.registration | changes, Path.cwd(), "The new version"
+    )
     return Version(
         model=model.name,
         number=model.version.number + 1,
-        registration=model.version.registration | changes,
+        registration=changed.model_dump(mode="json"),
         declared=model.version.declared,
         reference_name=reference.name,
         reference_sha256=reference.sha256,

@@ -141,6 +141,8 @@ class Registration(_Strict):
     formula: str
     key: Names = ()
     weights: str | None = None
+    variance: str | None = None
+    justification: str | None = None
     watch: Names | None = None
     period: str | None = None
     family: Literal["gaussian", "poisson", "gamma", "binomial", "tweedie"] = "gaussian"
@@ -149,7 +151,7 @@ class Registration(_Strict):
     predictions: str | None = None
     estimator: str | None = None
     trusted: Names = ()
-    schema_file: str | None = Field(None, alias="schema")
+    schema_file: str | None = Field(default=None, alias="schema")
     policy: Policy = Policy()
     read: ReadOptions = ReadOptions()
     source: Source | None = None
@@ -167,9 +169,13 @@ class Registration(_Strict):
         return name
 
     @model_validator(mode="after")
-    def _schedule_needs_source(self) -> Self:
+    def _complete(self) -> Self:
         if self.schedule and not self.source:
             raise ValueError("a `schedule` needs a `source` to take batches from")
+        if "?" in (self.variance or "") and not (self.justification or "").strip():
+            raise ValueError(
+                "weights that are estimated from the residuals need a written `justification`"
+            )
         return self
 
     @classmethod
@@ -205,6 +211,7 @@ class Registration(_Strict):
             "reference",
             "schema_file",
             "estimator",
+            "justification",
             "source",
             "schedule",
             "owners",

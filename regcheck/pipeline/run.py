@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from regcheck.store.outbox import Alert
 from regcheck.store.registry import Version
 from regcheck.store.runs import Arrival, Purpose, Release, Run
 
-Source = str | PathLike[str] | pd.DataFrame | Delivery
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Delivery
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -17,6 +17,9 @@ from rich.text import Text
 from regcheck.checks.results import Case, Finding, Result
 from regcheck.checks.units import count, exact, number
 from regcheck.render import words
+
+if TYPE_CHECKING:
+    from regcheck.checks.follow_ups import FollowUp
 
 COLOURS = {
     "pass": "green",
@@ -118,6 +121,31 @@ def findings_lines(findings: Sequence[Finding], *, advice: bool = True) -> Itera
                 plain(f"Note: {finding.do_not_assume}", "dim"),
             ]
         yield hanging(f"{position:>2}.", *lines)
+
+
+def follow_up_lines(tried: FollowUp, label: str) -> RenderableType:
+    colour = {"recommended": "green", "not recommended": "yellow"}.get(tried.judgement, "cyan")
+    weights = (
+        f", with variance {tried.variance}" + " (a trial)" * tried.trial_weights
+        if tried.variance
+        else ""
+    )
+    shown = list((tried.multipliers or tried.coefficients).items())
+    values = ", ".join(
+        f"{name} {'x ' * bool(tried.multipliers)}{number(value, 5)}" for name, value in shown[:8]
+    )
+    return hanging(
+        label,
+        plain(tried.title, "bold") + " (" + plain(tried.judgement, f"bold {colour}") + ")",
+        plain(tried.formula + weights, "cyan"),
+        plain(tried.summary),
+        plain(
+            f"{'Multipliers' if tried.multipliers else 'Coefficients'}: {values}{', ...' * (len(shown) > 8)}",
+            "dim",
+        ),
+        plain(f"Evidence: {tried.record.evidence}", "dim"),
+        plain(f"Uncertain: {tried.record.uncertainty}", "dim"),
+    )
 
 
 def report_lines(result: Result, *, gating: bool = True) -> Iterator[RenderableType]:

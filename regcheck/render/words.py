@@ -25,6 +25,27 @@ DIAGNOSES = {
     Verdict.HOLD: "Do not rely on this fit as it stands.",
     Verdict.UNCHECKED: "The table could not be judged.",
 }
+FINDING_TITLES = {
+    "shift": "The whole batch has moved",
+    "slope": "A slope has changed",
+    "curvature": "A bend",
+    "group": "A group sits apart",
+    "bands": "Separate bands",
+    "interaction": "An interaction",
+    "omitted": "A column outside the formula matters",
+    "spread": "A change in spread",
+    "order": "A pattern along the rows",
+    "records": "Unusual records",
+    "schema": "Problems in the cells",
+    "design": "The model does not suit these rows",
+}
+TEST_NAMES = {
+    "breusch_pagan": "Breusch-Pagan",
+    "reset": "RESET",
+    "durbin_watson": "Durbin-Watson",
+    "tukey": "Tukey",
+    "curvature": "Curvature",
+}
 _HOLDS = {
     "rules": "broken rules",
     "patterns": "critical patterns",

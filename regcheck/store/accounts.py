@@ -27,8 +27,6 @@ class User:
     role: str
     password_hash: str
     epoch: int
-    failures: int
-    locked_until: datetime | None
     created_at: datetime
 
 
@@ -44,20 +42,23 @@ def list_users(connection: Connection) -> list[User]:
     return [User(*row) for row in connection.execute(sa.select(users).order_by(users.c.name))]
 
 
-def find_user(connection: Connection, name: str, *, lock: bool = False) -> User | None:
+def find_user(connection: Connection, name: str) -> User | None:
     query = sa.select(users).where(users.c.name == name)
-    row = connection.execute(query.with_for_update() if lock else query).first()
+    row = connection.execute(query).first()
     return None if row is None else User(*row)
 
 
 def save_user(connection: Connection, name: str, role: str, password_hash: str) -> None:
-    fresh = {"role": role, "password_hash": password_hash, "failures": 0, "locked_until": None}
+    fresh = {"role": role, "password_hash": password_hash}
     if not insert_if_new(connection, users, name=name, epoch=0, **fresh):
-        update_user(connection, name, epoch=users.c.epoch + 1, **fresh)
+        sign_out(connection, name, **fresh)
 
 
-def update_user(connection: Connection, name: str, **values: object) -> None:
-    connection.execute(users.update().where(users.c.name == name).values(**values))
+def sign_out(connection: Connection, name: str, **changes: object) -> None:
+    """End all of a user's sessions, and make any `changes` to the account."""
+    connection.execute(
+        users.update().where(users.c.name == name).values(epoch=users.c.epoch + 1, **changes)
+    )
 
 
 def add_invitation(

@@ -232,8 +232,6 @@ users = sa.Table(
     _required("role"),
     _required("password_hash"),
     _required("epoch", sa.Integer),
-    _required("failures", sa.Integer),
-    sa.Column("locked_until", sa.DateTime),
     _created(),
 )
 

@@ -109,7 +109,10 @@ def test_nist_digits(name):
 
 @pytest.mark.parametrize("name", ["insurance_poisson", "mroz_binomial", "trees_gamma"])
 def test_generalised_linear_models(name):
-    table, r = shared_table(f"data/reference/{name}.csv"), shared_json(f"data/reference/{name}.json")
+    table, r = (
+        shared_table(f"data/reference/{name}.csv"),
+        shared_json(f"data/reference/{name}.json"),
+    )
     options = {"family": r["family"], "exposure": r["exposure"]}
     diagnostics = RowDiagnostics(r["formula"], **options).set_output(transform="pandas")
 

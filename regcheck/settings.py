@@ -46,7 +46,9 @@ class Settings(BaseSettings):
         return path
 
     def secret(self, name: str, fresh: str) -> str:
-        """The secret that is kept in `home` under this name; `fresh` becomes it if there is none."""
+        """The secret that is kept in `home` under this name; `fresh` becomes it if there is
+        none.
+        """
         path = self.folder() / name
         if not path.exists():
             with tempfile.NamedTemporaryFile("w", dir=self.home) as file, suppress(FileExistsError):

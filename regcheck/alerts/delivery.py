@@ -11,7 +11,10 @@ _LONGEST_WAIT = timedelta(hours=1)
 
 
 def deliver_due(store: Store, *, force: bool = False) -> tuple[int, int]:
-    """Try each delivery that is due, or with `force` every one. Returns (delivered, still waiting)."""
+    """Try each delivery that is due, or with `force` every one.
+
+    Returns (delivered, still waiting).
+    """
     with store.reading() as connection:
         waiting = outbox.undelivered(connection)
     delivered, failed = 0, set()

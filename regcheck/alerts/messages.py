@@ -48,16 +48,25 @@ class Changes:
             {} if result.verdict is Verdict.UNCHECKED else gone,  # Not seen is not gone.
         )
 
+    @property
+    def news(self) -> dict[str, Finding]:
+        return self.opened | self.worsened
+
+    @property
+    def audience(self) -> Severity:
+        """Whoever was told of a problem hears that it has cleared."""
+        severities = [*(finding.severity for finding in self.news.values()), *self.cleared.values()]
+        return max(severities, key=lambda severity: severity.rank)
+
     def __bool__(self) -> bool:
         return bool(self.opened or self.worsened or self.cleared)
 
 
-def run_alert(run: Run, result: Result, changes: Changes, base_url: str) -> Alert:
-    """An all-clear has the severity of what cleared, so that it reaches the same people."""
+def run_alert(run: Run, result: Result, changes: Changes, base_url: str, n_held: int) -> Alert:
     news = [("New", f) for f in changes.opened.values()] + [
         ("Worse", f) for f in changes.worsened.values()
     ]
-    severities = [finding.severity for _, finding in news] + list(changes.cleared.values())
+    severities = [Severity.INFO, *(finding.severity for _, finding in news)]
     consequence = _CONSEQUENCES[result.verdict]
     lines = [
         f"The batch {run.batch_name} {consequence}.",
@@ -74,6 +83,8 @@ def run_alert(run: Run, result: Result, changes: Changes, base_url: str) -> Aler
         lines.append(f"Records to review: {result.counts.queued:,}.")
     if not result.verdict.loads:
         lines.append("Nothing from it loads until a steward releases it.")
+    if n_held:
+        lines.append(f"Earlier batches that are still held: {n_held:,}.")
     about = "; ".join([*changes.opened, *changes.worsened][:3]) or "cleared: " + "; ".join(
         [*changes.cleared][:3]
     )

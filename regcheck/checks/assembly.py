@@ -69,7 +69,7 @@ def assemble(
         patterns = [Ruling.of(finding, "patterns", policy) for finding in found]
         for name, share in analysis.extrapolated.items():
             patterns.append(gate.on_extrapolation(name, share))
-        if aside := np.count_nonzero(analysis.sorted.suspects & ~search.counted):
+        if aside := int(np.sum(analysis.sorted.suspects & ~search.counted)):
             notes.append(f"Patterns were sought with {count(aside, 'suspect record')} set aside.")
     others = [
         *gate.on_table(validated, batch.setup.required, policy),

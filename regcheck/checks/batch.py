@@ -65,7 +65,12 @@ class Setup:
     def model_columns(self) -> tuple[str, ...]:
         extras = filter(
             None,
-            (self.weights, self.variance and self.variance.column, self.exposure, self.predictions),
+            (
+                self.weights,
+                self.variance.column if self.variance else None,
+                self.exposure,
+                self.predictions,
+            ),
         )
         return tuple(dict.fromkeys([*self.formula.columns, *extras]))
 

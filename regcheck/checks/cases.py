@@ -45,7 +45,7 @@ class Flag:
 
     def without(self, rows: Positions) -> Flag:
         stay = np.flatnonzero(~np.isin(self.rows, rows))
-        return replace(self, rows=self.rows[stay], reasons=[self.reasons[j] for j in stay])
+        return replace(self, rows=self.rows[stay], reasons=[self.reasons[j] for j in stay.tolist()])
 
 
 def rule_flags(validated: Validated) -> Iterator[Flag]:
@@ -110,7 +110,9 @@ def build_cases(
     rows = np.array(sorted(reasons))
     names = dict.fromkeys([*model_columns, *(name for flag in flags for name in flag.columns)])
     cells = {name: canonical(validated, name, rows) for name in names if name in validated.cells}
-    own = {name: None if name in model_columns else set() for name in cells}
+    own: dict[str, set[int] | None] = {
+        name: None if name in model_columns else set() for name in cells
+    }
     for flag in flags:
         for name in flag.columns:
             if (extra := own[name]) is not None:
@@ -185,7 +187,7 @@ def _groups(
             side = "high" if suspect.observed > suspect.expected else "low"
             members[f"{suspect.column} too {side}", False].append(row)
     levels = {n: c for n, c in validated.columns.items() if c.dtype == "category"}
-    groups = {}
+    groups: dict[int, str] = {}
     for (cause, stands_alone), rows in members.items():
         shared = _shared_level(levels, rows) if len(rows) > 2 else None
         if len(rows) > 1 and (shared or stands_alone):

@@ -46,7 +46,8 @@ def not_checked(
     if search.standards.norms is not None and solution.aliased.any():
         names = [name for name, j in batch.encoded.names.items() if solution.aliased[j]]
         yield NotChecked(
-            f"the refit's {'coefficient' if len(names) == 1 else 'coefficients'} of {listed(names)}",
+            f"the refit's {'coefficient' if len(names) == 1 else 'coefficients'} of "
+            f"{listed(names)}",
             "this batch cannot estimate it; if a base level is absent, the other levels' "
             "coefficients are measured from it instead",
         )
@@ -94,7 +95,8 @@ def sensitivity(search: Search, units: Units) -> Sensitivity | None:
     parts = []
     if any_pattern:
         parts.append(
-            f"a pattern that moves {units.name} by typically less than {units.amount(effect * search.unit)}"
+            f"a pattern that moves {units.name} by typically less than "
+            f"{units.amount(effect * search.unit)}"
         )
     if standards.norms is not None:
         shift = _detectable(search, SHIFT, 1)

@@ -146,7 +146,8 @@ def refit_note(estimator: Any, batch: Batch, counted: Positions) -> str | None:
     except (ConfigurationError, ValueError):  # Such as a level that only the held-out rows have.
         return "A clone of the estimator could not be refitted on this batch."
     return (
-        f"On a held-out quarter of the batch, the registered estimator's root mean squared error is "
+        "On a held-out quarter of the batch, the registered estimator's root mean squared "
+        "error is "
         f"{number(errors[0])}, and that of a clone refitted on the rest is {number(errors[1])}."
     )
 

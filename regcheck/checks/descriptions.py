@@ -91,7 +91,8 @@ class _Writer:
         change = self._means(self.view.cells(name, 5), self.pattern.shape)
         rise = change[-1] - change[0]
         text = (
-            f"The slope on {name} {'has changed' if self.monitoring else 'is off'}: from its lowest "
+            f"The slope on {name} {'has changed' if self.monitoring else 'is off'}: from "
+            "its lowest "
             f"fifth to its highest, {self.y} gains "
             f"{self.units.amount(rise)} {'more' if rise > 0 else 'less'} than in {self.standard}."
         )
@@ -156,7 +157,8 @@ class _Writer:
             halves = Cells((product > np.median(product)).astype(np.intp), 2)
             gap = np.diff(self._means(halves, net)).sum()
             return (
-                f"{opening}: {self.y} is {self.units.amount(gap)} {'higher' if gap > 0 else 'lower'} "
+                f"{opening}: {self.y} is {self.units.amount(gap)} "
+                f"{'higher' if gap > 0 else 'lower'} "
                 "where both are high or both are low than where they differ."
             )
         (cells,) = basis_of(self.pattern.candidate, self.view).cells
@@ -167,12 +169,14 @@ class _Writer:
             rise = 2.8 * (rank * inside) @ net / max((rank * inside) @ rank, 1e-12)
             return lambda level: (
                 f"{opening}: where {level(b, cell)}, {self.y} gains {self.units.amount(rise)} "
-                f"{'more' if rise > 0 else 'less'} than usual from the lowest fifth of {a} to the highest."
+                f"{'more' if rise > 0 else 'less'} than usual from the lowest fifth of {a} to the "
+                "highest."
             )
         row, column = divmod(cell, margins_of(self.pattern.candidate, self.view)[1].width)
         offset = self.units.offset(net @ inside / inside.sum())
         return lambda level: (
-            f"{opening}: where {level(a, row)} and {level(b, column)}, {self.y} is {offset} {self.standard}."
+            f"{opening}: where {level(a, row)} and {level(b, column)}, {self.y} is {offset} "
+            f"{self.standard}."
         )
 
     def spread(self) -> str | Sentence:
@@ -181,14 +185,18 @@ class _Writer:
             standard = (
                 "in the baseline" if self.monitoring else "its family allows (overdispersion)"
             )
-            return f"{self.y} scatters {number(ratio, 2)} times as widely around the model as {standard}."
+            return (
+                f"{self.y} scatters {number(ratio, 2)} times as widely around the model as "
+                f"{standard}."
+            )
         name, since = self.names[0], ", compared with the baseline" * self.monitoring
         if self.form is Form.LEVELS:
             cells = self.view.cells(name)
             cell = self._oddest_cell(cells.totals(self.counted))
             ratio = self._ratio(Cells((cells.codes == cell).astype(np.intp), 2), 1, 0)
             return lambda level: (
-                f"Where {level(name, cell)}, {self.y} scatters {number(ratio, 2)} times as widely as elsewhere{since}."
+                f"Where {level(name, cell)}, {self.y} scatters {number(ratio, 2)} times as widely "
+                f"as elsewhere{since}."
             )
         cells, part = self.view.cells(name, 5), self._parts(name)
         means = self._means(cells, self.pattern.net_shape)
@@ -210,7 +218,10 @@ class _Writer:
         change = self.pattern.outcome.change[0]
         if self.form is Form.STEP:
             row = self.rows_at[np.flatnonzero(self.pattern.shape)[0]] + 1
-            return f"From about row {row:,} on, {self.y} is {self.units.offset(change)} the rows before."
+            return (
+                f"From about row {row:,} on, {self.y} is {self.units.offset(change)} the "
+                "rows before."
+            )
         since = " from the baseline's" * self.monitoring
         return (
             f"Each row's residual {'follows' if change > 0 else 'opposes'} the one before it: "

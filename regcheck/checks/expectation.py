@@ -149,7 +149,10 @@ def learn_expectation(
 def _glm_with_bends(
     observed: Observed, counted: Mask, forms: Sequence[Candidate], view: View
 ) -> tuple[Shape, Fit, float]:
-    """The bends join the offset. Returns them, the fit beside them, and the root of the dispersion."""
+    """The bends join the offset.
+
+    Returns them, the fit beside them, and the root of the dispersion.
+    """
     observed = replace(observed, weights=observed.weights * counted)
     fit, bends, bent = fit_glm(view.design, observed), Shape(), np.zeros(view.n_rows)
     for _ in range(3 * bool(forms)):

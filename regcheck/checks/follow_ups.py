@@ -150,7 +150,10 @@ def _answer(report: Report, tried: list[FollowUp]) -> str:
         and patterns[0].kind in ("shift", "slope", "group")
         and not any(f.finding == patterns[0].title for f in tried)
     ):
-        return f"{NOTHING_HELPS} The formula still fits, but its coefficients have moved; if that is real, replace the baseline."
+        return (
+            f"{NOTHING_HELPS} The formula still fits, but its coefficients have moved; if that "
+            "is real, replace the baseline."
+        )
     return NOTHING_HELPS
 
 
@@ -237,8 +240,10 @@ class _Trials:
         }
         most = max(moves, key=lambda name: np.nan_to_num(moves[name]))
         summary = (
-            f"The coefficient that moves most is {most}: {number(every.coefficients[most], 4)} with them, "
-            f"{number(fewer.coefficients[most], 4)} without. Only their source can say whether they are wrong."
+            f"The coefficient that moves most is {most}: {number(every.coefficients[most], 4)} "
+            "with them, "
+            f"{number(fewer.coefficients[most], 4)} without. Only their source can say whether "
+            "they are wrong."
         )
         remedy = Remedy("The fit without the queued records", report.formula)
         shown = self._follow_up(remedy, finding, self.batch, Judgement.FOR_INFORMATION, summary)
@@ -280,7 +285,8 @@ class _Trials:
         ] * bool(beyond)
         doubts += ["The weights were estimated from the residuals, so they are a trial."] * trial
         doubts += [
-            "Undoing the log gives a geometric mean; an arithmetic one needs smearing, which assumes that the residuals' distribution is the same in every row."
+            "Undoing the log gives a geometric mean; an arithmetic one needs smearing, which "
+            "assumes that the residuals' distribution is the same in every row."
         ] * logged
         return FollowUp(
             title=remedy.title,
@@ -322,7 +328,7 @@ class _Trials:
             remedy.formula,
             key=old.key,
             weights=None if remedy.variance else old.weights,
-            variance=remedy.variance or (old.variance and str(old.variance)),
+            variance=remedy.variance or (str(old.variance) if old.variance else None),
             watch=[
                 name for name in (*old.watch, *old.formula.predictors) if name in validated.columns
             ],
@@ -363,8 +369,11 @@ class _Trials:
 
 
 def _gain_text(gain: Gain, response: str) -> str:
-    low, high = (f"{100 * -math.expm1(-max(end, -5)):.2g}%" for end in gain.interval)
-    text = f"On rows that it was not fitted to, it predicts {100 * -math.expm1(-max(gain.mean, -5)):.2g}% better (from {low} to {high})"
+    mean, low, high = (
+        f"{number(100 * -math.expm1(-max(g, -5)), 2)}%" for g in (gain.mean, *gain.interval)
+    )
+    text = f"On rows that it was not fitted to, its gain is {mean} (from {low} to {high})"
     if math.isnan(gain.error_before + gain.error_after):
         return f"{text}."
-    return f"{text}; the typical error in {response} goes from {number(gain.error_before)} to {number(gain.error_after)}."
+    before, after = number(gain.error_before), number(gain.error_after)
+    return f"{text}; the typical error in {response} goes from {before} to {after}."

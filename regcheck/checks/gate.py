@@ -1,4 +1,7 @@
-"""The findings that are not patterns, and the verdict. Each finding says what it does to the gate."""
+"""The findings that are not patterns, and the verdict.
+
+Each finding says what it does to the gate.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,8 @@ def on_table(validated: Validated, required: Sequence[str], policy: Policy) -> I
         yield unchecked(
             "schema",
             missing,
-            f"The batch lacks the {'column' if len(missing) == 1 else 'columns'} {listed(missing)}.",
+            f"The batch lacks the {'column' if len(missing) == 1 else 'columns'} "
+            f"{listed(missing)}.",
         )
     for columns, rule in validated.table_faults:
         text = f"{'The column ' + listed(columns) if columns else 'The table'} {rule}."
@@ -135,7 +139,10 @@ def on_records(
     ):
         text += f" ({'mostly ' * (causes.count(cause) < len(cases))}{cause})"
     if material:
-        text += f", and {'moves' if one else 'together they move'} the fitted {units.name} by typically {units.amount(effect * sigma)}."
+        text += (
+            f", and {'moves' if one else 'together they move'} the fitted {units.name} by "
+            f"typically {units.amount(effect * sigma)}."
+        )
     else:
         text += f", but {'does' if one else 'do'} not move the fit materially."
     found = finding("records", list(columns), severity(material), text, effect=effect)
@@ -217,10 +224,16 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
 
 
 def on_absent_watch(columns: Sequence[str]) -> Ruling:
-    text = f"The batch lacks the watched {'column' if len(columns) == 1 else 'columns'} {listed(columns)}."
+    text = (
+        f"The batch lacks the watched {'column' if len(columns) == 1 else 'columns'} "
+        f"{listed(columns)}."
+    )
     return Ruling(finding("schema", columns, Severity.WARNING, text), Verdict.WARN)
 
 
 def on_extrapolation(column: str, share: float) -> Ruling:
-    text = f"In {share:.0%} of the rows, {column} is far outside the reference's range, where the model is untried."
+    text = (
+        f"In {share:.0%} of the rows, {column} is far outside the reference's range, where the "
+        "model is untried."
+    )
     return Ruling(finding("design", [column], Severity.WARNING, text), Verdict.WARN)

@@ -107,7 +107,8 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
     def has_cause(rows: Mask) -> bool:
         return commonest_cause(scoring.records(rows))[1] >= SHARED_CAUSE
 
-    suspects, frozen = judge(scoring.scores), scoring.scores
+    suspects = judge(scoring.scores)
+    frozen: Vector | None = scoring.scores
     enough = batch.n_rows >= residuals.view.design.width + 10
     if suspects.all() or (enough and suspects.mean() >= MANY and not has_cause(suspects)):
         # The batch has moved as a whole, so its odd records are those far from its own fit.

@@ -66,7 +66,8 @@ class Report(Result):
             and work.batch.encoded.offset is not None
         ):
             encoded = work.batch.encoded  # These two columns are the deployed model's own.
-            predicted = encoded.family.mean(encoded.offset) if encoded.family else encoded.offset
+            offset = work.batch.encoded.offset
+            predicted = encoded.family.mean(offset) if encoded.family else offset
             table["fitted"] = encoded.scatter(predicted)
             table["residual"] = encoded.scatter(encoded.observed_response - predicted)
         status = (

@@ -141,7 +141,10 @@ class Counts:
 
 @dataclass(frozen=True, kw_only=True)
 class FitSummary:
-    """A least-squares fit. `rss` is weighted, and `orthogonality` holds ``sum(w x e)`` for each column x."""
+    """A least-squares fit.
+
+    `rss` is weighted, and `orthogonality` holds ``sum(w x e)`` for each column x.
+    """
 
     coefficients: dict[str, Number] = field(default_factory=dict)
     standard_errors: dict[str, Number] = field(default_factory=dict)
@@ -228,7 +231,7 @@ def strict_json(value: object) -> Any:
 
 
 def to_json(value: Case | Finding) -> str:
-    return _adapter(type(value)).dump_json(value).decode()
+    return _adapter(Case if isinstance(value, Case) else Finding).dump_json(value).decode()
 
 
 def case_from_json(text: str) -> Case:
@@ -240,5 +243,5 @@ def finding_from_json(text: str) -> Finding:
 
 
 @cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
+def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)

@@ -69,7 +69,9 @@ def resistant_suspects(
 def refine(
     refit: Fit, weights: Vector, suspects: Mask, judge: Judge, floor: float
 ) -> tuple[Mask, Fit]:
-    """Give each row a proper test against the least-squares fit to the rows that are not suspect."""
+    """Give each row a proper test against the least-squares fit to the rows that are not
+    suspect.
+    """
     least = floor * float(np.sqrt(weights.mean()))
     fit = counted_fit(refit, weights, suspects)
     for _ in range(_MOST_ROUNDS):

@@ -93,7 +93,9 @@ class VarianceModel:
         return replace(model, power=round(2 * float(slope), 2))
 
     def weights(self, columns: Mapping[str, Any], unweighted: Encoded) -> pd.Series:
-        """A variance of 0 or less gives an infinite weight, which keeps the row out with a reason."""
+        """A variance of 0 or less gives an infinite weight, which keeps the row out with a
+        reason.
+        """
         if self.levels is not None:
             codes = codes_in(as_levels(pd.Series(columns[str(self.column)])), list(self.levels))
             variances = np.array([*self.levels.values(), 0.0, np.nan])[codes]

@@ -61,7 +61,9 @@ class WholeBatch:
     looked_at: dict[Candidate, Evidence]
 
     def overall_spread(self, spread: Spread) -> Pattern | None:
-        """Without a baseline, only counts have a spread to be held to, and only an excess matters."""
+        """Without a baseline, only counts have a spread to be held to, and only an excess
+        matters.
+        """
         if self.standards.norms is None and not spread.absolute:
             return None
         pattern = self._judge(OVERALL_SPREAD, spread.overall, unit=1.0)
@@ -144,9 +146,9 @@ class WholeBatch:
         nearest = min(anchors, key=abs)
         df = max(fit.solution.df_residual, 0)
         # The larger of the classical variance of a weighted mean and its sandwich form.
-        noise = max(fit.solution.rss, fit.pulls @ fit.pulls * fit.solution.n_used / fit.mass) / max(
-            df, 1
-        )
+        noise = max(
+            fit.solution.rss, float(fit.pulls @ fit.pulls) * fit.solution.n_used / fit.mass
+        ) / max(df, 1)
         evidence = Evidence.of_estimate(float(nearest), fit.mass, noise, df + 1)
         pattern = self._judge(SHIFT, evidence, self.unit, inflation=4.0 if moved else 1.0)
         large = pattern.effect >= self.standards.least_effect * (2 if moved else 1)

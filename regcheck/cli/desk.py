@@ -133,7 +133,10 @@ def show_case(id: int, /) -> None:
         "Resent": resent
         and f"The source has since sent {words.changes_text(resent[1])}, in run {resent[0]}.",
         "Before": earlier
-        and f"{words.decision_text(earlier[1])} To do the same: regcheck queue repeat {id} --by NAME",
+        and (
+            f"{words.decision_text(earlier[1])} To do the same: regcheck queue repeat {id} "
+            "--by NAME"
+        ),
         "Decisions": "\n".join(
             f"{d.created_at:%Y-%m-%d %H:%M} {words.decision_text(d)}" for d in decisions
         ),
@@ -342,7 +345,8 @@ def _confirmed(entries: list[Entry], scope: Scope, outcomes: list[str]) -> bool:
         text.table(["Case", *text.CASE_HEADERS[:-1], "Decision"], rows),
     )
     show(
-        f"This is a preview, and nothing was decided. Add --yes to decide all {len(entries):,} cases."
+        "This is a preview, and nothing was decided. Add --yes to decide all "
+        f"{len(entries):,} cases."
     )
     return False
 

@@ -113,7 +113,8 @@ def show_registered(registered: Registered) -> None:
         return
     show(
         text.plain(
-            f"Registered {version.model}, version {version.number}: {version.registration['formula']}",
+            f"Registered {version.model}, version {version.number}: "
+            f"{version.registration['formula']}",
             "bold",
         )
     )
@@ -228,7 +229,8 @@ def backtest(
     verdicts = Counter(r.result.verdict for r in replayed)
     tally = ", ".join(f"{n} {verdict}" for verdict, n in verdicts.most_common())
     show(
-        f"{len(replayed)} batches: {tally}. People would have been paged for {sum(r.paged for r in replayed)}."
+        f"{len(replayed)} batches: {tally}. People would have been paged for "
+        f"{sum(r.paged for r in replayed)}."
     )
     if not files:
         show("These are the reference's own periods. Later ones will alert somewhat more often.")

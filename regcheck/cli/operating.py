@@ -55,7 +55,8 @@ def serve(*, prefect_port: int | None = None) -> None:
         if not os.environ.get("PREFECT_API_URL"):
             with text.progress("Starting Prefect", always=True):
                 show(
-                    f"Prefect is at {stack.enter_context(local_server(store.settings, prefect_port))}"
+                    "Prefect is at "
+                    f"{stack.enter_context(local_server(store.settings, prefect_port))}"
                 )
         from regcheck.flows import schedules
 

@@ -55,7 +55,8 @@ def ui(*, host: str = "127.0.0.1", port: int = 8420) -> None:
     show(f"The stewards' pages are at {url}. Stop them with Ctrl-C.")
     if first_start:
         show(
-            f"Open this one-time link to make your account: {url}{new_link(store, None, accounts.Role.STEWARD)}"
+            "Open this one-time link to make your account: "
+            f"{url}{new_link(store, None, accounts.Role.STEWARD)}"
         )
     # An access log would hold the one-time links, and the records' keys from searches.
     config = uvicorn.Config(

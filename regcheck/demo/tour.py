@@ -7,6 +7,7 @@ import os
 import shlex
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -47,7 +48,7 @@ def run_demo(folder: Path, out: Console) -> None:
             from regcheck.flows import gate
 
         for day in days:
-            state = gate(story.MODEL, day.path, return_state=True)
+            state: Any = gate(story.MODEL, day.path, return_state=True)
             _show_day(out, store, day, state.name)
     _show_aftermath(out, store, folder)
 

@@ -26,7 +26,7 @@ class DiscreetFlow(Flow[..., Any]):
             for name, value in parameters.items()
         }
 
-    def with_options(self, **options: Any) -> Flow[..., Any]:  # type: ignore[override]
+    def with_options(self, **options: Any) -> Flow[..., Any]:
         changed = super().with_options(**options)
         changed.__class__ = DiscreetFlow  # Prefect always builds a plain Flow.
         return changed

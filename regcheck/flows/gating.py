@@ -49,7 +49,8 @@ def _gate(model: str, source: Any) -> State[Any]:
         return_state=True
     )  # A failure to alert is retried later, and changes no verdict.
     name = "Released" if checked.release else _STATE_NAMES[checked.result.verdict]
-    message = f"Run {checked.run.id}: {'released by a steward.' if checked.release else checked.result.brief}"
+    outcome = "released by a steward." if checked.release else checked.result.brief
+    message = f"Run {checked.run.id}: {outcome}"
     if checked.release or checked.may_load:
         return Completed(name=name, message=message, data=checked)
     return Failed(name=name, message=message)

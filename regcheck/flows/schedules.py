@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 
-from prefect.deployments.runner import EntrypointType
+from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.runner import Runner
 from prefect.schedules import Cron
 
@@ -27,6 +27,17 @@ def scheduled_models(store: Store) -> dict[str, Schedule]:
         names = registry.model_names(connection)
     schedules = {name: Model.load(store, name).registration.schedule for name in names}
     return {name: schedule for name, schedule in schedules.items() if schedule}
+
+
+def deployment_of(name: str, schedule: Schedule | None) -> RunnerDeployment:
+    """The monitor for one model. It is found by its module, so it runs from any folder."""
+    return RunnerDeployment.from_flow(
+        monitor,
+        name,
+        schedules=[Cron(schedule.cron, timezone=schedule.timezone)] if schedule else [],
+        parameters={"models": [name]},
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
 
 
 def serve(store: Store, say: Callable[[str], None]) -> None:
@@ -59,13 +70,7 @@ async def _follow_registry(
     wanted = await asyncio.to_thread(scheduled_models, store)
     for name in sorted(name for name in {*wanted, *served} if wanted.get(name) != served.get(name)):
         schedule = wanted.get(name)
-        deployment = await monitor.ato_deployment(
-            name,
-            schedules=[Cron(schedule.cron, timezone=schedule.timezone)] if schedule else [],
-            parameters={"models": [name]},
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        await runner.aadd_deployment(deployment)
+        await runner.aadd_deployment(deployment_of(name, schedule))
         say(
             f"Serving {name} at '{schedule.cron}' ({schedule.timezone})."
             if schedule

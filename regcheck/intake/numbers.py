@@ -57,7 +57,7 @@ def parse_numbers(
 
     votes = {name: _votes(text) for name, text in awkward.items()}
     overall = {mark: sum(count[mark] for count in votes.values()) for mark in ".,"}
-    overall["."] += sum(np.count_nonzero(n.values % 1 > 0) for n in parsed.values())
+    overall["."] += sum(int(np.sum(n.values[:1000] % 1 > 0)) for n in parsed.values())
     for name, text in awkward.items():
         count = votes[name] if sum(votes[name].values()) >= _ENOUGH_EVIDENCE else overall
         if options.decimal is None and count["."] == count[","]:

@@ -50,7 +50,8 @@ def run_query(
         engine = sa.create_engine(_driver_url(url), poolclass=sa.NullPool, hide_parameters=True)
     except (sa.exc.ArgumentError, ValueError, ImportError) as error:
         raise ConfigurationError(
-            f"The database URL for {name} is wrong, or its driver is missing ({type(error).__name__})."
+            f"The database URL for {name} is wrong, or its driver is missing "
+            f"({type(error).__name__})."
         ) from None
     try:
         with engine.connect() as connection:

@@ -208,7 +208,8 @@ def _apply(
         # The library's message may quote cells, and this one can reach logs.
         raise ConfigurationError(
             f"The rule `{check.error or check.name}` cannot be applied to "
-            f"{' and '.join(columns) or 'the table'} ({type(error).__name__}). Does it suit the dtype?"
+            f"{' and '.join(columns) or 'the table'} ({type(error).__name__}). Does it suit "
+            "the dtype?"
         ) from None
     if isinstance(passed, pd.DataFrame):
         passed = passed.all(axis=1)
@@ -221,5 +222,7 @@ def _apply(
 
 def _wording(check: pa.Check) -> str:
     if check.name in _WORDING and (check.error or check.name).startswith(check.name):
-        return _WORDING[check.name].format(**{k: label(v) for k, v in check.statistics.items()})
+        return _WORDING[check.name].format(
+            **{k: label(v) for k, v in (check.statistics or {}).items()}
+        )
     return f"breaks the rule `{check.error or check.name}`"

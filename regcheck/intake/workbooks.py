@@ -2,7 +2,7 @@
 
 import datetime
 import io
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 from python_calamine import (
@@ -37,7 +37,7 @@ def read_workbook(content: bytes, wanted: Collection[str], options: ReadOptions)
         raise DataError(f"The workbook cannot be opened: {error}") from None
 
     first_line = (sheet.start or (0, 0))[0] + header_row + 2
-    numbered = enumerate(rows[header_row + 1 :], first_line)
+    numbered: Iterable[tuple[int, Sequence[object]]] = enumerate(rows[header_row + 1 :], first_line)
     records = {line: row for line, row in numbered if any(str(cell).strip() for cell in row)}
     header = [label(cell) for cell in rows[header_row]]
     columns = zip(*records.values(), strict=True) if records else [()] * len(header)
@@ -77,7 +77,9 @@ def _find_sheet(
 
 
 def _column(cells: tuple[object, ...]) -> pd.Series:
-    """Numbers stay numbers, so that no decimal mark has to be guessed; a mixed column stays mixed."""
+    """Numbers stay numbers, so that no decimal mark has to be guessed; a mixed column stays
+    mixed.
+    """
     kinds = {type(cell) for cell in cells if cell != ""}
     if kinds and kinds <= {float, int}:
         return pd.Series([None if cell == "" else cell for cell in cells], dtype="float64")

@@ -43,7 +43,10 @@ class Edits:
 def rewrite(
     source: Delivery, table: Table, wanted: Collection[str], edits: Edits, name: str
 ) -> Delivery:
-    """The edited batch in the format that `name` asks for. In its own format, no other byte moves."""
+    """The edited batch in the format that `name` asks for.
+
+    In its own format, no other byte moves.
+    """
     target = Delivery(name, b"")
     same = target.format is source.format
     if target.format is Format.WORKBOOK and target.suffix != ".xlsx":
@@ -134,7 +137,8 @@ def _edit_parquet(content: bytes, table: Table, edits: Edits) -> bytes:
             arrow = arrow.set_column(position, arrow.schema.field(name), pa.array(values, kind))
         except pa.ArrowException:
             raise DataError(
-                f"A corrected value does not fit the type of {name} ({kind}). Release as CSV instead."
+                f"A corrected value does not fit the type of {name} ({kind}). Release as CSV "
+                "instead."
             ) from None
     stays = [row not in edits.dropped for row in range(len(arrow))]
     out = io.BytesIO()
@@ -176,10 +180,10 @@ def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
         return _workbook(header, list(rows))
     out = io.StringIO(newline="")
     if target.format is Format.JSON_LINES:
-        for cells in rows:
+        for record in rows:
             print(
                 json.dumps(
-                    dict(zip(header, cells, strict=True)), ensure_ascii=False, default=label
+                    dict(zip(header, record, strict=True)), ensure_ascii=False, default=label
                 ),
                 file=out,
             )

@@ -57,7 +57,8 @@ class Encoded:
     Attributes
     ----------
     offset : ndarray, optional
-        A known part of the linear predictor. Without a `family`, it is already taken off `response`.
+        A known part of the linear predictor. Without a `family`, it is already taken off
+        `response`.
     rows : ndarray
         The position in the table of each row of the design.
     names : dict

@@ -160,7 +160,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         if encoded.observed is not None:
             values = encoded.observed.means(values)
         elif base is not None and scale in ("geometric", "mean"):
-            values = base**values * (self.smearing_ if scale == "mean" else 1.0)
+            values = base**values * ((self.smearing_ or 1.0) if scale == "mean" else 1.0)
         if self.encoder_ is not None:
             values = np.where(estimable(encoded.design, self.aliases_), values, np.nan)
         return encoded.scatter(values)

@@ -44,7 +44,8 @@ def backtest(
 ) -> Iterator[Replayed]:
     """`name` is a registered model or a registration's file. Each period of each file is one batch.
 
-    A file without the period column is one batch as a whole. With no files, the reference is replayed.
+    A file without the period column is one batch as a whole. With no files, the reference
+    is replayed.
     """
     if Path(name).suffix in (".yaml", ".yml"):
         registration = Registration.load(Path(name))
@@ -70,10 +71,9 @@ def backtest(
     for batch, table in _batches(baseline, deliveries, period, reading):
         report = baseline.check(table)
         changes = Changes.of(report, incidents)
-        news = changes.opened | changes.worsened
         incidents = {p: s for p, s in incidents.items() if p not in changes.cleared}
-        incidents |= {problem: finding.severity for problem, finding in news.items()}
-        yield Replayed(batch, Result.from_dict(report.to_dict()), bool(news))
+        incidents |= {problem: finding.severity for problem, finding in changes.news.items()}
+        yield Replayed(batch, Result.from_dict(report.to_dict()), bool(changes.news))
 
 
 def _batches(

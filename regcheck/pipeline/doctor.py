@@ -84,7 +84,10 @@ def _prefect() -> str:
 
 
 def _model(model: Model) -> str:
-    loaded = f"version {model.version.number} loads, with {count(model.baseline.fit.rank, 'coefficient')}"
+    loaded = (
+        f"version {model.version.number} loads, with "
+        f"{count(model.baseline.fit.rank, 'coefficient')}"
+    )
     source = model.registration.source
     if source is None:
         return f"{loaded}; it has no source"

@@ -62,7 +62,10 @@ def lateness(model: Model) -> str | None:
     since = max([entry.run.created_at for entry in latest] + [watched[-1].created_at])
     if now() - since <= model.registration.patience():
         return None
-    return f"No new batch has arrived since {since:%Y-%m-%d %H:%M} UTC. Check the job that delivers them."
+    return (
+        f"No new batch has arrived since {since:%Y-%m-%d %H:%M} UTC. Check the job that "
+        "delivers them."
+    )
 
 
 def set_problem(model: Model, problem: str, trouble: str | None) -> Alert | None:
@@ -76,11 +79,11 @@ def set_problem(model: Model, problem: str, trouble: str | None) -> Alert | None
         alert = Alert(
             id=f"source-{queue.digest(model.name, problem, now().isoformat())[:16]}",
             model=model.name,
-            severity=Severity.CRITICAL,
+            severity=Severity.CRITICAL if trouble else Severity.INFO,
             title=f"{model.name}: {'cleared: ' * (trouble is None)}{problem}",
             body=f"{trouble or 'The problem has cleared.'}\n{model_link(store.settings.base_url, model.name)}",
         )
-        outbox.add_alert(connection, alert, model.channels(alert.severity))
+        outbox.add_alert(connection, alert, model.channels(Severity.CRITICAL))
     return alert
 
 

@@ -84,7 +84,10 @@ def _digest(store: Store, standing: Standing) -> Alert:
         id=f"digest-{model.name}-{today:%Y-%m-%d}",
         model=model.name,
         severity=Severity.INFO,
-        title=f"{model.name}: {count(standing.n_open, 'open case')}, {count(len(standing.held), 'held batch')}",
+        title=(
+            f"{model.name}: {count(standing.n_open, 'open case')}, "
+            f"{count(len(standing.held), 'held batch')}"
+        ),
         body="\n".join(lines),
     )
 

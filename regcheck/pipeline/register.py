@@ -297,7 +297,8 @@ def _accepted(model: Model, run_ids: Sequence[str]) -> list[tuple[Run, Delivery,
                 )
             elif run_ids:
                 raise DecisionError(
-                    f"Run {run.id} is held, or has corrections that are not released. Release it first."
+                    f"Run {run.id} is held, or has corrections that are not released. Release "
+                    "it first."
                 )
     return accepted
 

@@ -237,7 +237,8 @@ def explain(error: ValidationError, source: str) -> str:
         .removeprefix("Value error, ")
         .replace("Extra inputs are not permitted", "there is no such setting")
     )
-    return f"{source}{f', {place}' if place else ''}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    ending = "" if message.endswith((".", "?")) else "."
+    return f"{', '.join(filter(None, [source, place]))}: {message}{ending}"
 
 
 def _anchored(location: str, folder: Path) -> str:

@@ -184,7 +184,8 @@ def _obstacles(entries: Sequence[Entry], report: Report) -> list[str]:
     found = [f"{n_open:,} {'case is' if n_open == 1 else 'cases are'} still open."] * bool(n_open)
     if not report.verdict.loads:
         found.append(
-            f"with the decisions applied it is still {'held' if report.verdict is Verdict.HOLD else 'unchecked'}. {report.reason}"
+            "with the decisions applied it is still "
+            f"{'held' if report.verdict is Verdict.HOLD else 'unchecked'}. {report.reason}"
         )
     return [text.removesuffix(".") for text in found[:-1]] + found[-1:]
 

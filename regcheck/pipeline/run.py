@@ -12,12 +12,15 @@ import pandas as pd
 
 from regcheck.alerts.messages import Changes, run_alert
 from regcheck.checks.assembly import unreadable
+from regcheck.checks.batch import check_cells
 from regcheck.checks.cases import canonical
 from regcheck.checks.report import Report
 from regcheck.checks.results import Case, Result, Verdict
 from regcheck.errors import DataError
+from regcheck.intake.cells import Kind
 from regcheck.intake.files import Delivery, fetch, name_of
 from regcheck.intake.options import ReadOptions
+from regcheck.intake.table import Table
 from regcheck.pipeline.models import Model
 from regcheck.store import content, outbox, queue, registry, runs
 from regcheck.store.database import Connection, Store
@@ -25,6 +28,7 @@ from regcheck.store.outbox import Alert
 from regcheck.store.registry import Version
 from regcheck.store.runs import Arrival, Purpose, Release, Run
 
+_DTYPES = {Kind.TEXT: "str", Kind.INTEGER: "Int64", Kind.BOOLEAN: "boolean"}
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Delivery
 
 
@@ -58,17 +62,36 @@ class Checked:
         return self.is_release or (self.release is None and self.result.verdict.loads)
 
     def rows(self) -> pd.DataFrame:
-        """What may load, as it arrived: the release if there is one, else the batch."""
+        """What may load, with its cells as they arrived: the release if there is one, else
+        the batch.
+        """
+        return self._table().frame
+
+    def typed_rows(self) -> pd.DataFrame:
+        """The same, with the schema's columns under their own names, and parsed."""
+        table, baseline = self._table(), self.model.baseline
+        frame, positions = table.frame.copy(deep=False), table.locate(baseline.setup.columns)
+        for name, column in check_cells(table, baseline.setup, baseline.levels).columns.items():
+            frame.isetitem(
+                positions[name],
+                column.astype(_DTYPES.get(baseline.setup.schema.kinds[name], column.dtype)).array,
+            )
+        names = {j: name for name, j in positions.items()}
+        return frame.set_axis(
+            [names.get(j, header) for j, header in enumerate(frame.columns)], axis=1
+        )
+
+    def _table(self) -> Table:
         if self.release is not None:
             released = self.model.stored(self.release.name, self.release.sha256)
             return self.model.read(
                 released, ReadOptions(**self.release.manifest["released"]["read"])
-            ).frame
+            )
         if not self.may_load:
             raise DataError(
                 f"Run {self.run.id} is {self.result.verdict}, so it has no rows to load."
             )
-        return self.model.read(self.delivery, ReadOptions(**self.run.options)).frame
+        return self.model.read(self.delivery, ReadOptions(**self.run.options))
 
 
 def check_batch(
@@ -201,12 +224,17 @@ def _raise_alert(connection: Connection, model: Model, run: Run, result: Result)
     changes = Changes.of(result, outbox.open_incidents(connection, model.name))
     if not changes:
         return None
-    for problem, finding in (changes.opened | changes.worsened).items():
+    for problem, finding in changes.news.items():
         outbox.set_incident(connection, model.name, problem, finding.severity)
     for problem in changes.cleared:
         outbox.set_incident(connection, model.name, problem, None)
-    alert = run_alert(run, result, changes, model.store.settings.base_url)
-    outbox.add_alert(connection, alert, model.channels(alert.severity))
+    held = [
+        entry
+        for entry in runs.list_runs(connection, model.name, held=True)
+        if entry.run.id != run.id
+    ]
+    alert = run_alert(run, result, changes, model.store.settings.base_url, len(held))
+    outbox.add_alert(connection, alert, model.channels(changes.audience))
     return alert
 
 

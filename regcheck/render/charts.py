@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import special
@@ -13,7 +15,13 @@ from regcheck.render.marks import BLUE, CLOUD, DASHES, GREY, INK, SERIES
 from regcheck.render.scene import Scene
 from regcheck.stats.arrays import Vector
 
-_BASELINE = {"color": INK, "linestyle": "--", "linewidth": 1.3, "band": False, "zorder": 2.5}
+_BASELINE: dict[str, Any] = {
+    "color": INK,
+    "linestyle": "--",
+    "linewidth": 1.3,
+    "band": False,
+    "zorder": 2.5,
+}
 
 
 def residuals(ax: Axes, scene: Scene, name: str = FITTED) -> None:
@@ -80,7 +88,7 @@ def interaction(ax: Axes, scene: Scene, first: str, second: str) -> None:
     for j, name in enumerate(names):
         rows = scene.ordinary & (lines == j)
         own = None if weights is None else weights[rows]
-        style = {
+        style: dict[str, Any] = {
             "color": SERIES[j],
             "linestyle": DASHES[j],
             "label": name if scene.is_numeric(second) else f"{second} {name}",
@@ -142,7 +150,11 @@ def qq(ax: Axes, scene: Scene) -> None:
     rows = ranked[scene.ordinary[ranked]]
     if len(rows) > 150:  # Evenly along the axis, which keeps every row in the tails.
         rows = rows[
-            np.unique(np.searchsorted(quantiles[rows], np.linspace(*quantiles[rows[[0, -1]]], 150)))
+            np.unique(
+                np.searchsorted(
+                    quantiles[rows], np.linspace(quantiles[rows[0]], quantiles[rows[-1]], 150)
+                )
+            )
         ]
     ax.plot(quantiles[rows], scores[rows], ".", color=BLUE, markersize=4)
     ax.set(
@@ -154,7 +166,10 @@ def qq(ax: Axes, scene: Scene) -> None:
 
 
 def leverage(ax: Axes, scene: Scene) -> None:
-    """Of the refit on all the rows. Beyond a contour, one row moves the fit by that Cook's distance."""
+    """Of the refit on all the rows.
+
+    Beyond a contour, one row moves the fit by that Cook's distance.
+    """
     fit = scene.refit.fit
     hats = np.clip(fit.leverage, 1e-9, 1)
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -202,7 +217,9 @@ def added_variable(ax: Axes, scene: Scene, name: str) -> None:
 
 
 def partial_residual(ax: Axes, scene: Scene, name: str) -> None:
-    """One predictor's own term plus the residuals, which shows the shape that the term should have."""
+    """One predictor's own term plus the residuals, which shows the shape that the term
+    should have.
+    """
     fit, j = scene.refit.without(scene.analysis.sorted.suspects), _own_column(scene, name)
     column = fit.design.dense[j - fit.design.n_sparse]
     term = fit.solution.coefficients[j] * (column - column[scene.ordinary].mean())
@@ -220,7 +237,9 @@ def partial_residual(ax: Axes, scene: Scene, name: str) -> None:
 
 
 def own_columns(scene: Scene) -> dict[str, tuple[str, int]]:
-    """For each predictor that is one estimable numeric column of the design: its term and position."""
+    """For each predictor that is one estimable numeric column of the design: its term and
+    position.
+    """
     encoded, aliased = scene.refit.encoded, scene.refit.fit.solution.aliased
     features = scene.view.features
     return {
@@ -263,7 +282,7 @@ def _trend(
     if level:
         marks.level_line(ax)
     if usual is not None:
-        marks.smooth(ax, x[rows], usual[rows], most=most, label=behind, **_BASELINE)  # type: ignore[arg-type]
+        marks.smooth(ax, x[rows], usual[rows], most=most, label=behind, **_BASELINE)
     marks.smooth(
         ax,
         x[rows],
@@ -276,7 +295,8 @@ def _trend(
 
 def _boxes(ax: Axes, scene: Scene, name: str) -> None:
     codes, labels = scene.levels(name)
-    rows, ends = scene.ordinary, []
+    rows = scene.ordinary
+    ends: list[float] = []
     for j in np.unique(codes[rows]):
         own = rows & (codes == j)
         low, lower, middle, upper, high = np.quantile(

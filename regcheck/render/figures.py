@@ -116,7 +116,8 @@ def plot(report: Report, kind: str | None, columns: Sequence[str], ax: Any) -> F
         wanted = [Chart(kind, tuple(columns))]
     else:
         raise ConfigurationError(
-            f"There is no plot {kind!r} of {len(columns)} columns. The kinds are {', '.join(_KINDS)}."
+            f"There is no plot {kind!r} of {len(columns)} columns. The kinds are "
+            f"{', '.join(_KINDS)}."
         )
     if ax is None:
         from matplotlib import pyplot

@@ -46,13 +46,20 @@ def _draw(name: str, batches: Sequence[tuple[str, Result]], ax: Axes) -> None:
         linestyle="--",
         label="baseline",
     )
-    for rows, style in (
-        (~held, {"fmt": "o", "color": marks.BLUE, "label": "loaded"}),
-        (held, {"fmt": "D", "color": marks.VERMILION, "label": "held"}),
+    for rows, marker, colour, label in (
+        (~held, "o", marks.BLUE, "loaded"),
+        (held, "D", marks.VERMILION, "held"),
     ):
         if rows.any():
             ax.errorbar(
-                places[rows], values[rows], 2 * errors[rows], markersize=4, linewidth=1, **style
+                places[rows],
+                values[rows],
+                2 * errors[rows],
+                fmt=marker,
+                color=colour,
+                label=label,
+                markersize=4,
+                linewidth=1,
             )
     shown = np.unique(np.linspace(0, len(batches) - 1, 4).round().astype(int))
     ax.set_xticks(shown, [batches[j][0].partition(".")[0][-16:] for j in shown], parse_math=False)

@@ -1,4 +1,7 @@
-"""The marks that the charts are made of. The colours are Okabe and Ito's, safe for colour-blind readers."""
+"""The marks that the charts are made of.
+
+The colours are Okabe and Ito's, safe for colour-blind readers.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,13 @@ _LABEL_PLACES = [(dx, dy) for dy in (0.02, -0.07, 0.08, -0.13, 0.14, -0.19) for 
 def frame(ax: Axes, title: str, x: str, y: str) -> None:
     """Users' text is never read as mathematics."""
     ax.set_title(
-        _short(title, 62), loc="left", fontsize=10.5, fontweight="bold", color=INK, parse_math=False
+        _short(title, 62),
+        loc="left",
+        fontsize=10.5,
+        fontweight="bold",
+        color=INK,
+        parse_math=False,
+        pad=10,
     )
     ax.set_xlabel(_short(x, 60), fontsize=9, color=INK, parse_math=False)
     ax.set_ylabel(_short(y, 40), fontsize=9, color=INK, parse_math=False)
@@ -184,7 +193,7 @@ def smooth(
         return
     codes = bins_of(x, most)
     centres, (means, errors) = means_by(codes, x)[0], means_by(codes, y, weights)
-    style = {"color": BLUE, "linewidth": 2, "zorder": 3} | style
+    style = {"color": BLUE, "linewidth": 2, "zorder": 3, **style}
     if len(centres) < 2:
         return
     grid = np.unique(np.linspace(centres[:-1], centres[1:], 5))
@@ -213,7 +222,8 @@ def mark_queued(
     for side in np.unique(sides):
         own = places[sides == side]
         ax.scatter(
-            *own.T,
+            own[:, 0],
+            own[:, 1],
             marker=side,
             s=34 if len(rows) < 50 else 14,
             color=VERMILION,
@@ -230,7 +240,8 @@ def mark_queued(
         )
     if only_first:
         ax.scatter(
-            *places[0],
+            places[0, 0],
+            places[0, 1],
             s=170,
             facecolors="none",
             edgecolors=INK,

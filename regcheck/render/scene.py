@@ -122,7 +122,9 @@ class Scene:
         return f"fitted {self.response}" if name == FITTED else name
 
     def levels(self, name: str, most: int = MOST_LEVELS) -> tuple[Positions, list[str]]:
-        """Each row's place among some labels: thirds of a number, or the levels that matter most."""
+        """Each row's place among some labels: thirds of a number, or the levels that matter
+        most.
+        """
         if self.is_numeric(name):
             return self.view.cells(name, 3).codes, [
                 f"{part} {name}" for part in ("low", "middle", "high")

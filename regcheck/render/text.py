@@ -140,7 +140,8 @@ def follow_up_lines(tried: FollowUp, label: str) -> RenderableType:
         plain(tried.formula + weights, "cyan"),
         plain(tried.summary),
         plain(
-            f"{'Multipliers' if tried.multipliers else 'Coefficients'}: {values}{', ...' * (len(shown) > 8)}",
+            f"{'Multipliers' if tried.multipliers else 'Coefficients'}: "
+            f"{values}{', ...' * (len(shown) > 8)}",
             "dim",
         ),
         plain(f"Evidence: {tried.record.evidence}", "dim"),

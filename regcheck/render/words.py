@@ -69,8 +69,10 @@ def counts_text(counts: Counts) -> str:
 def policy_text(policy: Policy) -> str:
     holds = listed([_HOLDS[reason] for reason in policy.holds]) or "nothing"
     return (
-        f"false alarms {policy.false_alarms * 100:g}% ({policy.period_false_alarms * 100:g}% with periods); "
-        f"least effect {policy.least_effect:g} and critical effect {policy.critical_effect:g} standard "
+        f"false alarms {policy.false_alarms * 100:g}% ({policy.period_false_alarms * 100:g}% with "
+        "periods); "
+        f"least effect {policy.least_effect:g} and critical effect {policy.critical_effect:g} "
+        "standard "
         f"deviations; tolerates {policy.broken_share * 100:g}% broken and "
         f"{policy.unscored_share * 100:g}% unscored rows; holds on {holds}."
     )
@@ -122,7 +124,8 @@ def decision_text(decision: Decision) -> str:
 def release_text(manifest: Mapping[str, Any]) -> str:
     counts = manifest["counts"]
     text = (
-        f"{counts['released']:,} of {count(counts['received'], 'row')}, with {counts['corrected']:,} "
+        f"{counts['released']:,} of {count(counts['received'], 'row')}, with "
+        f"{counts['corrected']:,} "
         f"corrected, {counts['kept']:,} kept and {counts['excluded']:,} excluded. "
         f"Checked again: {manifest['released']['verdict']}."
     )

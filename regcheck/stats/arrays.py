@@ -1,7 +1,7 @@
 """Array types, and the blocks of rows in which they are processed."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 
 # The annotations let a frozen result that holds arrays be stored as plain JSON.
 Vector = Annotated[
-    NDArray[np.float64],
+    NDArray[np.floating[Any]],
     PlainValidator(lambda values: np.asarray(values, dtype=np.float64)),
     PlainSerializer(lambda array: array.tolist()),
 ]

@@ -49,6 +49,11 @@ def whiten_any_order(gram: Matrix, lengths: Vector) -> Matrix:
     )
 
 
+def triangle(matrix: Matrix) -> Matrix:
+    """R of the QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def whiten_triangle(upper: Matrix, noise: Vector) -> Matrix:
     """Whiten from a QR factor, dropping each column that adds no more length than its `noise`."""
     kept: list[int] = []
@@ -60,7 +65,7 @@ def whiten_triangle(upper: Matrix, noise: Vector) -> Matrix:
         if length > noise[j]:
             kept.append(j)
             basis = np.column_stack([basis, column / length])
-    reduced = np.linalg.qr(upper[:, kept], mode="r")
+    reduced = triangle(upper[:, kept])
     return _embed_inverse(reduced, np.array(kept, dtype=np.intp), upper.shape[1])
 
 

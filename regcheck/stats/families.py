@@ -1,6 +1,7 @@
 """The response distributions of generalised linear models.
 
-Poisson, gamma and Tweedie have the log link and the variance ``mu ** power``; binomial has the logit.
+Poisson, gamma and Tweedie have the log link and the variance ``mu ** power``; binomial has
+the logit.
 """
 
 from __future__ import annotations

@@ -66,7 +66,10 @@ class Observed:
         return np.where(high, -1, 1) * special.ndtri(np.clip(chances, _SMALLEST_CHANCE, 0.5))
 
     def quantile_range(self, means: Vector, dispersion: float) -> tuple[Vector, Vector]:
-        """P(Y < y) and P(Y <= y). Any point between them is a quantile residual (Dunn and Smyth)."""
+        """P(Y < y) and P(Y <= y).
+
+        Any point between them is a quantile residual (Dunn and Smyth).
+        """
         precisions = self.weights / (1.0 if self.family.counts else dispersion)
         below = 1 - self.family.at_least(self.response, means, precisions)
         upto = self.family.at_most(self.response, means, precisions)
@@ -85,7 +88,8 @@ class Observed:
 class GlmFit(Fit):
     """The last least-squares fit of a GLM: its response and weights are the working ones.
 
-    `separated` rows are those that the model can fit perfectly by sending a coefficient to infinity.
+    `separated` rows are those that the model can fit perfectly by sending a coefficient to
+    infinity.
     """
 
     observed: Observed

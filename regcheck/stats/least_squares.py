@@ -14,7 +14,7 @@ import numpy as np
 
 from regcheck.stats.arrays import EPSILON, Mask, Matrix, Vector, blocks
 from regcheck.stats.design import Design
-from regcheck.stats.factorise import whiten_in_order, whiten_triangle
+from regcheck.stats.factorise import triangle, whiten_in_order, whiten_triangle
 
 # Cholesky loses eps / eigenvalue of accuracy, so above this it keeps ten digits.
 _WELL_CONDITIONED = 1e-5
@@ -209,19 +209,19 @@ def _well_conditioned(gram: Matrix, lengths: Vector, noise: Vector) -> bool:
 
 
 def _blocked_qr(joint: Design, weights: Vector | None, origin: Vector, loadings: Matrix) -> Matrix:
-    upper = np.zeros((0, len(joint.dense)))
+    upper: Matrix = np.zeros((0, len(joint.dense)))
     for rows in blocks(joint.n_rows, len(joint.dense)):
         block = _centred(joint.take(rows), origin, loadings)
         if weights is not None:
             block *= np.sqrt(weights[rows])
-        upper = np.linalg.qr(np.hstack([upper.T, block]).T, mode="r")
+        upper = triangle(np.hstack([upper.T, block]).T)
     return upper
 
 
 def _coordinates(upper: Matrix, dense_whitener: Matrix) -> Vector:
     """The response along the kept columns' orthonormal directions, without squaring anything."""
     kept = np.append(dense_whitener.any(axis=1), True)
-    reduced = upper if kept.all() else np.linalg.qr(upper[:, kept], mode="r")
+    reduced = upper if kept.all() else triangle(upper[:, kept])
     rank = dense_whitener.shape[1]
     signs = np.sign(reduced.diagonal()[:rank] * dense_whitener[kept[:-1]].diagonal())
     return signs * reduced[:rank, -1]

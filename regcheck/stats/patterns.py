@@ -68,7 +68,7 @@ class Evidence:
     @property
     def noise(self) -> float:
         """The residual variance once the basis is fitted."""
-        left = max(self.rss - self.coordinates @ self.coordinates, 1e-14 * self.rss, _TINY)
+        left = max(self.rss - float(self.coordinates @ self.coordinates), 1e-14 * self.rss, _TINY)
         return float(left / max(self.df_noise, 1))
 
 
@@ -167,7 +167,7 @@ def evidence_for(fit: Fit, basis: Design, parents: Design | None = None) -> Evid
         gram[own][:, own] - overlap.T @ overlap,
         score[own] - overlap.T @ taken,
         lengths[own],
-        max(rss - taken @ taken, 0.0),
+        max(rss - float(taken @ taken), 0.0),
         df - len(taken),
         fit.mass,
         whitener @ overlap,
@@ -213,7 +213,7 @@ def fragility(direction: Vector, residuals: Vector, df: int, clip: float) -> flo
     sandwich = (direction * left) @ (direction * left) / energy * df / total if total else 1.0
     bound = clip * math.sqrt(residuals @ residuals / df)
     lost = direction @ (residuals - np.clip(residuals, -bound, bound))
-    sturdy = min(max(1 - lost / energy, 0.05), 1.0)
+    sturdy = min(max(float(1 - lost / energy), 0.05), 1.0)
     return float(max(sandwich, 1.0) / sturdy**2)
 
 

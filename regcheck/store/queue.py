@@ -108,7 +108,10 @@ def fingerprint(case: Case) -> str | None:
 def add_cases(
     connection: Connection, run: str, model: str, new: Sequence[Case], *, keyed: bool
 ) -> None:
-    """Cases get their ids in the order given. Row numbers are no key, so they leave no fingerprint."""
+    """Cases get their ids in the order given.
+
+    Row numbers are no key, so they leave no fingerprint.
+    """
     shared = {"run": run, "model": model, "status": "open", "revision": 0, "created_at": now()}
     for part in _parts(new):
         rows = [
@@ -214,13 +217,13 @@ def kept_among(connection: Connection, model: str, candidates: Sequence[Case]) -
     ):
         return []
     prints = [fingerprint(case) for case in candidates]
-    latest = {}
+    latest: dict[str | None, str] = {}
     for part in _parts([mark for mark in prints if mark]):
         query = sa.select(cases.c.fingerprint, cases.c.status).join(decisions)
         rows = connection.execute(
             query.where(decided, cases.c.fingerprint.in_(part)).order_by(decisions.c.id)
         )
-        latest.update({mark: status for mark, status in rows})
+        latest.update((row.fingerprint, row.status) for row in rows)
     return [
         case
         for case, mark in zip(candidates, prints, strict=True)
@@ -245,7 +248,7 @@ def precedent(connection: Connection, entry: Entry) -> tuple[Entry, Decision] | 
     earlier = next(
         (e for e in others if e.model == entry.model and e.status is not Status.OPEN), None
     )
-    return earlier and (earlier, decisions_on(connection, earlier.id)[-1])
+    return None if earlier is None else (earlier, decisions_on(connection, earlier.id)[-1])
 
 
 def open_keys(connection: Connection, model: str) -> dict[str, list[int]]:

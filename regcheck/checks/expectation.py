@@ -110,7 +110,8 @@ def learn_expectation(
     fit = Fit.of(design, response, given)
     sigma = residuals.unit_of(fit)
 
-    bends, log_spread, logs = Shape(), Shape(), np.zeros(view.n_rows)
+    bends, log_spread = Shape(), Shape()
+    logs: Vector = np.zeros(view.n_rows)
     if residuals.linearised is not None:
         bends, fit, scale = _glm_with_bends(
             residuals.linearised.observed, counted, bend_forms, view
@@ -154,7 +155,8 @@ def _glm_with_bends(
     Returns them, the fit beside them, and the root of the dispersion.
     """
     observed = replace(observed, weights=observed.weights * counted)
-    fit, bends, bent = fit_glm(view.design, observed), Shape(), np.zeros(view.n_rows)
+    fit, bends = fit_glm(view.design, observed), Shape()
+    bent: Vector = np.zeros(view.n_rows)
     for _ in range(3 * bool(forms)):
         bends = Shape.of_mean(forms, Fit.of(view.design, fit.response + bent, fit.weights), view)
         bent = bends(view)

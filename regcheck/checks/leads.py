@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -44,12 +45,18 @@ def find_leads(records: Records) -> list[Lead]:
     costs += [choice.costs for choice in choices]
     blamed = _blame(costs, np.sign(fields[0].deviates(fields[0].observed)))
 
+    best = costs[blamed, np.arange(records.n_rows)]
+    for j, choice in enumerate(choices):
+        for slip in choice.share(blamed == j):
+            # A slip that a crowd shares is the likeliest story for any other record that it fits.
+            joins = choice.off & (choice.field.surprise + slip.costs < best + 2 * UNEXPLAINED)
+            choice.adopt(slip, joins & (blamed != j))
+            blamed[joins], best[joins] = j, -np.inf
+
     leads: dict[int, Lead] = {}
     for j, choice in enumerate(choices):
-        if np.any(blamed == j):
-            choice.share(blamed == j)
-            leads |= choice.leads(np.flatnonzero(blamed == j))
-    leads |= _swaps(records, fields, costs[blamed, np.arange(records.n_rows)])
+        leads |= choice.leads(np.flatnonzero(blamed == j))
+    leads |= _swaps(records, fields, best)
     return [leads[row] for row in range(records.n_rows)]
 
 
@@ -75,10 +82,10 @@ class _Choice:
         self.slips: list[Slip] = []
 
     def consider(self, slip: Slip) -> None:
-        self._adopt(slip, self.off & (slip.costs < self.costs))
+        self.adopt(slip, self.off & (slip.costs < self.costs))
 
-    def share(self, blamed: Mask) -> None:
-        """Let records that err the same way settle on one factor, then those that are left."""
+    def share(self, blamed: Mask) -> Iterator[Slip]:
+        """Let records that err the same way settle on one slip. Yields those that a crowd has."""
         left = blamed & self.off & (self.costs >= 0)
         sides = np.abs(self.field.observed) > np.abs(self.field.backward(self.field.mean))
         for among in (left & sides, left & ~sides):
@@ -88,7 +95,9 @@ class _Choice:
                 takers = among & np.isfinite(slip.costs)
                 if not slip.recognised and np.count_nonzero(takers) < _FEWEST_TO_OVERRULE:
                     takers &= np.mean(self.costs[takers] < 3) < 0.8
-                self._adopt(slip, takers)
+                self.adopt(slip, takers)
+                if slip.recognised and np.count_nonzero(takers) >= _FEWEST_TO_OVERRULE:
+                    yield slip
 
     def leads(self, rows: Positions) -> dict[int, Lead]:
         field = self.field
@@ -111,7 +120,7 @@ class _Choice:
             leads[row] = Lead(suspect, slip.recognised, slip.factor) if slip else Lead(suspect)
         return leads
 
-    def _adopt(self, slip: Slip, rows: Mask) -> None:
+    def adopt(self, slip: Slip, rows: Mask) -> None:
         if rows.any():
             self.costs[rows], self.chosen[rows] = slip.costs[rows], len(self.slips)
             self.slips.append(slip)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regcheck.checks.candidates import Candidate, Stage, basis_of
+from regcheck.checks.candidates import BANDS, OVERALL_SPREAD, STEP, Candidate, Stage, basis_of
 from regcheck.checks.features import FITTED, View
 from regcheck.checks.selection import Pattern, Selection, look, select
 from regcheck.checks.shapes import Shape
@@ -150,6 +150,7 @@ class Search:
             )
         self.fit = structure.fit
         order = whole.order(self.fit) if self._has_noise(self.fit) else None
+        others = [p for p in others if not (order and _follows_from(p, order))]
         others += [order] if order else []
         steps = tuple(p.shape for p in others if p is order and p.alerts and p.shape.any())
 
@@ -252,6 +253,15 @@ class Search:
             design += Design(view.n_rows, dense=(removed - absorbed, absorbed, *fitted))
         fit = Fit.of(design, level.response, level.weights) if structure.patterns else level
         return select(fit, view, candidates, self.standards, self.unit, self.floor, self._clip)
+
+
+def _follows_from(pattern: Pattern, order: Pattern) -> bool:
+    """A step along the rows also widens the residuals, or splits them into bands."""
+    if order.candidate != STEP or pattern.candidate not in (BANDS, OVERALL_SPREAD):
+        return False
+    if pattern.candidate == BANDS:
+        return order.effect > 0.7 * pattern.effect
+    return 0 < pattern.outcome.change[0] < 0.1 - math.log1p(-min(order.outcome.share, 0.999)) / 2
 
 
 def _merged(patterns: list[Pattern]) -> list[Pattern]:

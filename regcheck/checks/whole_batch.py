@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -134,6 +135,12 @@ class WholeBatch:
         if moved:
             change = fit.fitted[self.counted]
             anchors += [change.mean(), *np.quantile(change, [0.05, 0.25, 0.5, 0.75, 0.95])]
+        if len(moved) > 1:  # Each fault may rest on an anchor of its own.
+            shapes = [pattern.shape[self.counted] for pattern in moved[:3]]
+            offsets = [
+                [0, *np.quantile(shape - shape.mean(), [0.05, 0.5, 0.95])] for shape in shapes
+            ]
+            anchors += [anchors[1] + sum(chosen) for chosen in product(*offsets)]
         for pattern in moved:
             if pattern.candidate.form is Form.VALLEY:
                 anchors += [anchors[0] + pattern.shape.min(), anchors[0] + pattern.shape.max()]

@@ -121,6 +121,10 @@ class _Body:
                     yield line, row[: self.width]
                 line = self.header_line + reader.line_num + 1
         except csv.Error as error:
+            if "field limit" in str(error):
+                raise DataError(
+                    f"Line {line:,} has a cell of over {LONGEST_CELL:,} characters, or a quote that is never closed."
+                ) from None
             raise DataError(
                 f"Line {line:,} has a quote that is never closed, or a stray one ({error})."
             ) from None

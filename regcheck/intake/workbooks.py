@@ -2,6 +2,8 @@
 
 import datetime
 import io
+import re
+import zipfile
 from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
@@ -24,11 +26,15 @@ from regcheck.intake.table import (
 )
 from regcheck.models.levels import label
 
+_UNSAVED_FORMULA = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>)?(?:<v ?/>|<v></v>)?</c>'
+)
+
 
 def read_workbook(content: bytes, wanted: Collection[str], options: ReadOptions) -> Table:
     """Read the one visible sheet that holds the `wanted` columns."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
         name, header_row = _find_sheet(book, wanted, options.sheet)
         sheet = book.get_sheet_by_name(name)
         require_width(sheet.width)
@@ -36,6 +42,7 @@ def read_workbook(content: bytes, wanted: Collection[str], options: ReadOptions)
     except CalamineError as error:
         raise DataError(f"The workbook cannot be opened: {error}") from None
 
+    _require_saved_values(content, name)
     first_line = (sheet.start or (0, 0))[0] + header_row + 2
     numbered: Iterable[tuple[int, Sequence[object]]] = enumerate(rows[header_row + 1 :], first_line)
     records = {line: row for line, row in numbered if any(str(cell).strip() for cell in row)}
@@ -74,6 +81,33 @@ def _find_sheet(
             "Choose one with `sheet` (--sheet)."
         )
     return best[0], found[best[0]][1]
+
+
+def _require_saved_values(content: bytes, sheet: str) -> None:
+    """A formula that no spreadsheet program has worked out would be read as an empty cell."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = (
+            archive.read(n)
+            for n in archive.namelist()
+            if re.fullmatch(r"xl/worksheets/\w+\.xml", n)
+        )
+        found = [
+            match[1].decode()
+            for xml in parts
+            if b"<f" in xml and (match := _UNSAVED_FORMULA.search(xml))
+        ]
+    if not found:
+        return
+    from openpyxl import load_workbook
+
+    cells = load_workbook(io.BytesIO(content), read_only=True)[sheet]
+    for address in found:  # It may be on another sheet, where it does no harm.
+        if cells[address].data_type == "f":
+            raise DataError(
+                f"Cell {address} holds a formula with no saved value. Open the workbook in a spreadsheet program, and save it again."
+            )
 
 
 def _column(cells: tuple[object, ...]) -> pd.Series:

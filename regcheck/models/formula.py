@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -9,14 +10,14 @@ from functools import cached_property, lru_cache
 import formulaic
 import pandas as pd
 from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
 from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import Factor, Term, Token
+from formulaic.parser.types import ASTNode, Factor, Term, Token
 
 from regcheck.errors import ConfigurationError
 from regcheck.models.expressions import Expression, parse_expression, unquote
 
-MOST_TERMS = 2_000
-_MOST_CROSSINGS = 10  # Each `*` can double the terms, so they are counted before expanding.
+MOST_TERMS = 800
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,12 @@ def parse_formula(text: str) -> Formula:
     plain, quoted = unquote(text)  # formulaic stumbles over some names in backticks.
     try:
         _screen(list(tokenize(plain)), quoted)
+        if _most_terms(DefaultFormulaParser().get_ast(plain)) > 10 * MOST_TERMS:
+            raise ConfigurationError(f"A formula may have at most {MOST_TERMS} terms.")
         parsed = formulaic.Formula(plain)
-    except (FormulaicError, SyntaxError, RecursionError) as error:
+    except RecursionError:
+        raise ConfigurationError(f"A formula may have at most {MOST_TERMS} terms.") from None
+    except (FormulaicError, SyntaxError) as error:
         reason = str(error).splitlines()[0]
         raise ConfigurationError(f"Cannot read the formula {text!r}: {reason}") from None
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", parsed)
@@ -107,22 +112,28 @@ def parse_formula(text: str) -> Formula:
 
 def _screen(tokens: list[Token], quoted: dict[str, str]) -> None:
     """Refuse code, and the operators that formulaic reads otherwise than users mean them."""
-    crossings = 0
     for i, token in enumerate(tokens):
         if token.kind is Token.Kind.PYTHON:
             parse_expression(_requote(token.token, quoted))
         elif token.token == ".":
             raise ConfigurationError("Name the predictors: '.' would change with each batch.")
-        elif token.kind is Token.Kind.OPERATOR:
-            if token.token in ("**", "^") and i and tokens[i - 1].token != ")":
-                name = _requote(tokens[i - 1].token, quoted)
-                raise ConfigurationError(
-                    f"In a formula, {name}{token.token}2 means just {name}. "
-                    f"For a power, write I({name}**2)."
-                )
-            crossings = 0 if token.token in ("+", "-") else crossings + (token.token == "*")
-            if crossings > _MOST_CROSSINGS:
-                raise ConfigurationError(f"A formula may have at most {MOST_TERMS} terms.")
+        elif token.token in ("**", "^") and i and tokens[i - 1].token != ")":
+            name = _requote(tokens[i - 1].token, quoted)
+            raise ConfigurationError(
+                f"In a formula, {name}{token.token}2 means just {name}. "
+                f"For a power, write I({name}**2)."
+            )
+
+
+def _most_terms(node: ASTNode | Token | None) -> int:
+    """A bound on the work of expanding a formula, which can be exponential in its length."""
+    if not isinstance(node, ASTNode):
+        return 1
+    sizes, symbol = list(map(_most_terms, node.args)), node.operator.symbol
+    if symbol in ("**", "^"):
+        power = str(getattr(node.args[1], "token", ""))
+        return sizes[0] ** min(int(power), 64) if power.isdigit() else sizes[0]
+    return sum(sizes) + math.prod(sizes) * (symbol in ("*", ":", "/", "in"))
 
 
 def _requote(text: str, quoted: dict[str, str]) -> str:

@@ -70,7 +70,7 @@ def lateness(model: Model) -> str | None:
 
 def set_problem(model: Model, problem: str, trouble: str | None) -> Alert | None:
     """Open an incident about the source, or with no `trouble` clear it. Only a change alerts."""
-    store = model.store
+    store, link = model.store, model_link(model.store.settings.base_url, model.name)
     with store.writing() as connection:
         registry.lock_model(connection, model.name)
         if (problem in outbox.open_incidents(connection, model.name)) == (trouble is not None):
@@ -81,7 +81,7 @@ def set_problem(model: Model, problem: str, trouble: str | None) -> Alert | None
             model=model.name,
             severity=Severity.CRITICAL if trouble else Severity.INFO,
             title=f"{model.name}: {'cleared: ' * (trouble is None)}{problem}",
-            body=f"{trouble or 'The problem has cleared.'}\n{model_link(store.settings.base_url, model.name)}",
+            body=f"{trouble or 'The problem has cleared.'}\n{link}",
         )
         outbox.add_alert(connection, alert, model.channels(Severity.CRITICAL))
     return alert

@@ -63,7 +63,7 @@ class _Search:
         for _ in range(steps):
             cut = np.partition(distances, self.n_kept - 1)[self.n_kept - 1]
             solution = solve(self.design, self.response, self.weights * (distances <= cut))
-            residuals = self.response - solution.predict(self.design)
+            residuals: Vector = self.response - solution.predict(self.design)
             if solution.aliased.any():
                 residuals = _levelled(self.design, residuals)
             distances = np.abs(residuals) * self.roots

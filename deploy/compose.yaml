@@ -1,7 +1,5 @@
 # cp deploy/example.env deploy/.env, fill it in, then: docker compose -f deploy/compose.yaml up
 # Only the stewards' pages are published, on loopback, and they need a sign-in.
-name: regcheck
-
 x-regcheck: &regcheck
   build: {context: .., dockerfile: deploy/Dockerfile}
   restart: unless-stopped

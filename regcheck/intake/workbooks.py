@@ -34,9 +34,9 @@ _UNSAVED_FORMULA = re.compile(
 def read_workbook(content: bytes, wanted: Collection[str], options: ReadOptions) -> Table:
     """Read the one visible sheet that holds the `wanted` columns."""
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         name, header_row = _find_sheet(book, wanted, options.sheet)
-        sheet = book.get_sheet_by_name(name)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         require_width(sheet.width)
         rows = sheet.to_python(preserve_errors=True)
     except CalamineError as error:
@@ -68,7 +68,8 @@ def _find_sheet(
     ]
     found = {}
     for name in visible if only is None else [only]:
-        head = book.get_sheet_by_name(name).to_python(nrows=HEADER_SEARCH_ROWS)
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        head = sheet.to_python(nrows=HEADER_SEARCH_ROWS)
         if matches := [header_matches(row, wanted) for row in head]:
             found[name] = (max(matches), matches.index(max(matches)))
     if not found:

@@ -270,7 +270,6 @@ def test_a_follow_up_is_adopted_only_on_request_and_keeps_its_record(cli, regist
         "sales",
         saved(planted(STRUCTURE["square"][0], STRUCTURE["noisy level"][0])),
         "--json",
-        status=3,
     ).json["run"]
     tried = cli("follow-up", run, "--json").json["follow_ups"]
     square = next(n for n, entry in enumerate(tried, 1) if "** 2" in entry["formula"])

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -33,7 +34,7 @@ KILLS = int(os.environ.get("TEST_KILLS", "21"))
 SIGNED = ("--by", "ana")
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [__name__, "regcheck.pipeline.run", "regcheck.pipeline.release", "regcheck.checks.baseline"]
+    [__name__, *(f"regcheck.pipeline.{name}" for name in ("run", "decide", "release"))]
 )
 
 
@@ -129,7 +130,8 @@ def started(commands, doom=None):
     process = PROCESSES.Process(
         target=run_commands, args=(Path.cwd(), dict(os.environ), commands, doom)
     )
-    process.start()
+    with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # So that the preload finds the tests.
+        process.start()
     return process
 
 
@@ -138,7 +140,7 @@ def status_of(process):
     return process.exitcode
 
 
-@pytest.mark.timeout(1800)
+@pytest.mark.timeout(15 * KILLS)
 def test_a_kill_at_any_point_loses_and_doubles_nothing(cli, registered, store):
     rng, kills, rounds = random.Random(0), [], 0
 

@@ -1,0 +1,112 @@
+"""Time each feature as users call it, beside R where R has the same job.
+
+python benchmarks/interfaces.py --rscript DIR/bin/Rscript [glm command scaling wide features]
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from speed import formula_of, make_table
+
+import regcheck
+
+R_SCRIPT = Path(__file__).with_suffix(".R")
+
+
+def show(work, seconds, note=""):
+    print(f"{work:52} {seconds:8.3f} s   {note}", flush=True)
+
+
+def best(work, repeats=2):
+    return min(timeit.repeat(work, number=1, repeat=repeats))
+
+
+def save(table, path):
+    pyarrow.csv.write_csv(pa.Table.from_pandas(table.round(4), preserve_index=False), path)
+    return path
+
+
+def process(*command):
+    """Wall seconds and peak gigabytes of a whole process."""
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
+        raise subprocess.CalledProcessError(status, command)
+    return time.perf_counter() - start, usage.ru_maxrss / 1e6
+
+
+def glm(rscript):
+    table = make_table(500_000, 10, (6, 12), seed=0)
+    table["y"] = np.random.default_rng(0).poisson(np.exp(table["x0"] / 50 - table["x1"] / 40))
+    formula = formula_of(table)
+    ours = best(lambda: regcheck.RowDiagnostics(formula, family="poisson").fit_transform(table))
+    peer = float(subprocess.check_output([rscript, R_SCRIPT, "glm", save(table, "t.csv"), formula]))
+    show("Poisson fit and row measures, 500,000 rows", ours, f"{peer / ours:.1f} x R")
+
+
+def command(rscript):
+    regcheck_command, reference = (sys.executable, "-m", "regcheck"), make_table(50_000, 20, (), 1)
+    formula = formula_of(reference)
+    options = ["--reference", save(reference, "reference.csv"), "--formula", formula]
+    process(*regcheck_command, "register", "model", *options)
+    for rows in (2_000, 1_000_000):
+        path = save(make_table(rows, 20, (), seed=0), "t.csv")
+        ours, peak = process(*regcheck_command, "check", "model", path)
+        peer, _ = process(rscript, R_SCRIPT, "check", path, formula)
+        show(f"regcheck check, {rows:,} rows by 20", ours, f"{peer / ours:.1f} x R, {peak:.1f} GB")
+
+
+def scaling(rscript):
+    reference = make_table(50_000, 20, (), seed=1)
+    baseline = regcheck.fit_baseline(reference, formula_of(reference))
+    for rows in (20_000, 200_000, 2_000_000):
+        table = make_table(rows, 20, (), seed=0)
+        show(f"Baseline.check, {rows:,} rows by 20", best(lambda t=table: baseline.check(t)))
+
+
+def wide(rscript):
+    for name, table in (
+        ("200 predictors, 100,000 rows", make_table(100_000, 200, (), seed=0)),
+        ("2,000 levels, 1,000,000 rows", make_table(1_000_000, 3, (2000,), seed=0)),
+    ):
+        show(f"diagnose, {name}", best(lambda t=table: regcheck.diagnose(t, formula_of(t)), 1))
+
+
+def features(rscript):
+    reference, table = (make_table(100_000, 5, (8,), seed) for seed in (1, 0))
+    formula, days = formula_of(table), reference.assign(day=reference.index % 365)
+    baseline = regcheck.fit_baseline(reference, formula)
+    bent = baseline.check(table.assign(y=table["y"] + (table["x0"] - 50) ** 2 / 10))
+    broken = table.assign(x0=table["x0"].astype(str).mask(table.index % 10 < 3, "unknown"))
+    for name, work in {
+        "fit_baseline, 365 periods": lambda: regcheck.fit_baseline(days, formula, period="day"),
+        "check, 30% of a column broken": lambda: baseline.check(broken),
+        "follow-ups of a bend": bent.follow_ups,
+        "HTML report": bent.to_html,
+    }.items():
+        show(f"{name}, 100,000 rows", best(work, 1))
+
+
+WORKS = {work.__name__: work for work in (glm, command, scaling, wide, features)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("works", nargs="*", default=list(WORKS))
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["REGCHECK_HOME"] = folder
+        os.environ.pop("REGCHECK_DATABASE_URL", None)
+        for name in args.works:
+            WORKS[name](args.rscript)

@@ -89,7 +89,8 @@ def test_no_value_and_no_password_reaches_prefect(registered, prefect_server, mo
     table["price"] += 15 * (table["supplier"] == "LEVEL-SENTINEL")
     table.loc[7, "size"] = "CELL-SENTINEL"
     with fsspec.open("memory://ana:PASSWORD-SENTINEL@host/a.csv", "w") as file:
-        file.write(table.assign(price="9,876").to_csv(index=False))
+        ambiguous = table.assign(price="9,876", size=50, age=1, humidity=40)
+        file.write(ambiguous.to_csv(index=False, sep=";"))
 
     def crash(*_):
         raise ValueError(table.loc[7, "size"])

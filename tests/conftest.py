@@ -97,7 +97,9 @@ def registered(cli, tmp_path):
 
 @pytest.fixture
 def held(cli, registered):
-    """A run of batch.csv in which S3 and S50 are 100 times too dear: its id, and its cases by key."""
+    """A run of batch.csv in which S3 and S50 are 100 times too dear: its id, and its cases
+    by key.
+    """
     mistyped(sales(200, seed=2)).to_csv("batch.csv", index=False)
     run = cli("check", "sales", "batch.csv", "--json", status=3).json["run"]
     return run, {case["key"]: case["id"] for case in cli("queue", "list", "--json").json}

@@ -27,7 +27,8 @@ def site_with_a_dropped_file(folder):
     (folder / "incoming").mkdir()
     sales(600, 1).to_csv(folder / "schemas/reference.csv", index=False)
     (folder / "schemas/sales.model.yaml").write_text(
-        f"reference: reference.csv\nformula: {FORMULA}\nkey: id\nsource: {{glob: ../incoming/*.csv}}\n"
+        f"reference: reference.csv\nformula: {FORMULA}\nkey: id\nsource: "
+        f"{{glob: ../incoming/*.csv}}\n"
         "schedule: {cron: '* * * * *', timezone: Europe/Oslo}\n"
     )
     path = folder / "incoming/day.csv"

@@ -1,6 +1,5 @@
 """The manual's examples are run as a reader would run them, page by page."""
 
-import os
 import re
 import shlex
 import subprocess
@@ -43,8 +42,6 @@ def type_in(command, *shown, cli, names):
     status = re.search(r"# exit status (\d)", command)
     words = [names.get(f"${word}", word) for word in shlex.split(command, comments=True)[1:]]
     outcome = cli(*words, status=int(status[1]) if status else 0)
-    if os.environ.get("SHOW"):
-        open("/tmp/shown.txt", "a").write(f"$ {command}\n{outcome.out}{outcome.err}\n")
     for line in shown:
         assert " ".join(line.split()) in outcome.text
     if words[0] == "check" and status:

@@ -20,14 +20,14 @@ from regcheck.models.linear_model import trouble_with
 
 _POWER = 0.8
 _UNFITTED = {
-    Obstacle.WAITING: "their response has not arrived yet",
-    Obstacle.MISSING: "they lack a value that the model needs",
-    Obstacle.ZERO_WEIGHT: "their weight or exposure is 0",
-    Obstacle.BROKEN_RULE: "they break a rule of the schema",
-    Obstacle.UNDEFINED: "the formula cannot be computed for them",
-    Obstacle.OUT_OF_RANGE: "their response is outside the family's range",
-    Obstacle.UNSEEN_LEVEL: "they have a level that the reference never had",
-    Obstacle.NEGATIVE_WEIGHT: "their weight is negative",
+    Obstacle.WAITING: "the response has not arrived yet",
+    Obstacle.MISSING: "a value that the model needs is missing",
+    Obstacle.ZERO_WEIGHT: "the weight or exposure is 0",
+    Obstacle.BROKEN_RULE: "a rule of the schema is broken",
+    Obstacle.UNDEFINED: "the formula cannot be computed",
+    Obstacle.OUT_OF_RANGE: "the response is outside the family's range",
+    Obstacle.UNSEEN_LEVEL: "a level is new since the reference",
+    Obstacle.NEGATIVE_WEIGHT: "the weight is negative",
 }
 
 

@@ -127,7 +127,8 @@ class _Writer:
         part, since = self._parts(name), "Compared with the baseline, " * self.monitoring
         return (
             f"{since}{self.y} follows {name}, which is not in the formula: it is "
-            f"{self.units.amount(float(np.ptp(means)))} higher at {part[means.argmax()]} values of {name} "
+            f"{self.units.amount(float(np.ptp(means)))} higher at {part[means.argmax()]} values "
+            f"of {name} "
             f"than at {part[means.argmin()]} ones."
         )
 
@@ -210,7 +211,8 @@ class _Writer:
         shape = self.pattern.shape
         upper = (shape > shape.min()) @ self.counted / self.counted.sum()
         return (
-            f"{self.y} falls in separate bands {self.units.amount(float(np.ptp(shape)))} apart, with "
+            f"{self.y} falls in separate bands {self.units.amount(float(np.ptp(shape)))} "
+            "apart, with "
             f"{upper:.0%} of the rows in the upper one. No column explains them."
         )
 

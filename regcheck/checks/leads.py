@@ -105,6 +105,8 @@ class _Choice:
             ends = [field.backward(field.mean + k * field.deviation) for k in (-2, 2)]
             expected = field.backward(field.mean)
         low, high = np.minimum(*ends), np.maximum(*ends)
+        if field.whole:
+            low, high = np.floor(low), np.ceil(high)
         digits = _digits_for(expected, high - low)
         leads = {}
         for row in rows.tolist():

@@ -165,7 +165,9 @@ def _slip(text: str, field: Field, repaired: Vector, cost: float | Vector) -> Sl
     fractional = (
         field.whole & (np.abs(repaired - np.round(repaired)) > 1e-6) & (field.observed % 1 == 0)
     )
-    costs = np.where(np.abs(deviates) <= FITS, deviates**2 + cost + 3.0 * fractional, np.inf)
+    # A count of 100 was never 0.1, however well that would fit.
+    fits = (np.abs(deviates) <= FITS) & ~(fractional & (np.abs(repaired) < 1))
+    costs = np.where(fits, deviates**2 + cost + 3.0 * fractional, np.inf)
     return Slip(text, costs, repaired)
 
 

@@ -229,8 +229,8 @@ def backtest(
     verdicts = Counter(r.result.verdict for r in replayed)
     tally = ", ".join(f"{n} {verdict}" for verdict, n in verdicts.most_common())
     show(
-        f"{len(replayed)} batches: {tally}. People would have been paged for "
-        f"{sum(r.paged for r in replayed)}."
+        f"Verdicts: {tally}. People would have been paged for "
+        f"{sum(r.paged for r in replayed)} of {len(replayed)}."
     )
     if not files:
         show("These are the reference's own periods. Later ones will alert somewhat more often.")

@@ -123,7 +123,8 @@ class _Body:
         except csv.Error as error:
             if "field limit" in str(error):
                 raise DataError(
-                    f"Line {line:,} has a cell of over {LONGEST_CELL:,} characters, or a quote that is never closed."
+                    f"Line {line:,} has a cell of over {LONGEST_CELL:,} characters, or a quote "
+                    "that is never closed."
                 ) from None
             raise DataError(
                 f"Line {line:,} has a quote that is never closed, or a stray one ({error})."

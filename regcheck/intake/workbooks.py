@@ -107,7 +107,8 @@ def _require_saved_values(content: bytes, sheet: str) -> None:
     for address in found:  # It may be on another sheet, where it does no harm.
         if cells[address].data_type == "f":
             raise DataError(
-                f"Cell {address} holds a formula with no saved value. Open the workbook in a spreadsheet program, and save it again."
+                f"Cell {address} holds a formula with no saved value. Open the workbook in a "
+                "spreadsheet program, and save it again."
             )
 
 

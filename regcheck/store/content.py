@@ -1,6 +1,7 @@
-"""Original bytes, kept once under their hash."""
+"""Original bytes, kept once under their hash, in chunks that are each a Zstandard frame."""
 
 import hashlib
+from contextlib import suppress
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
@@ -20,15 +21,21 @@ def insert_if_new(connection: Connection, table: sa.Table, **values: object) -> 
 
 
 def keep(connection: Connection, sha256: str, content: bytes) -> None:
+    import pyarrow as pa  # Here, so that listing the queue loads no numerical library.
+
     for position, start in enumerate(range(0, max(len(content), 1), _CHUNK)):
-        part = content[start : start + _CHUNK]
+        part = pa.compress(memoryview(content)[start : start + _CHUNK], "zstd", asbytes=True)
         if not insert_if_new(connection, chunks, sha256=sha256, position=position, content=part):
             return
 
 
 def recall(connection: Connection, sha256: str) -> bytes:
+    import pyarrow as pa
+
     query = sa.select(chunks.c.content).where(chunks.c.sha256 == sha256).order_by(chunks.c.position)
-    content = b"".join(connection.scalars(query))
+    frames, content = pa.BufferReader(b"".join(connection.scalars(query))), b""
+    with suppress(OSError):  # A damaged frame, which the hash then shows.
+        content = pa.CompressedInputStream(frames, "zstd").read()
     if hashlib.sha256(content).hexdigest() != sha256:
         raise StoreError(f"The stored copy of {sha256[:12]} is damaged. Restore it from a backup.")
     return content

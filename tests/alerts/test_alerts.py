@@ -145,7 +145,8 @@ def test_alerts_are_routed_by_model_and_severity(cli, hook, mailbox, registered,
         "MAIL", f"mailto://127.0.0.1:{port}?from=regcheck@example.org&to=stewards@example.org"
     )
     Path("sales.model.yaml").write_text(
-        f"reference: reference.csv\nformula: {FORMULA}\nchannels: ['env:MAIL', {{url: 'env:PAGER', severity: critical}}]"
+        f"reference: reference.csv\nformula: {FORMULA}\nchannels: ['env:MAIL', "
+        f"{{url: 'env:PAGER', severity: critical}}]"
     )
     cli("register", "sales.model.yaml")
 

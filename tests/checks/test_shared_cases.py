@@ -115,7 +115,8 @@ def test_nothing_is_coerced_with_loss():
 def test_a_row_rule_survives_saving_or_the_save_is_refused(tmp_path):
     table, path = case_of("B25")[1], tmp_path / "schema.yaml"
     path.write_text(
-        "columns: {lo: {dtype: float64}, hi: {dtype: float64}}\nchecks:\n  compare_columns: {left: lo, op: '<=', right: hi}"
+        "columns: {lo: {dtype: float64}, hi: {dtype: float64}}\nchecks:\n  compare_columns: "
+        "{left: lo, op: '<=', right: hi}"
     )
     in_python = pa.DataFrameSchema(
         {"lo": pa.Column(float), "hi": pa.Column(float)}, pa.Check(lambda t: t["lo"] <= t["hi"])

@@ -108,7 +108,8 @@ def test_only_the_owner_can_read_the_state(held, home):
             "numpy pandas scipy pyarrow prefect",
         ),
         (
-            "import regcheck, pandas; t = pandas.read_csv('reference.csv'); regcheck.fit_baseline(t, 'price ~ size').check(t); regcheck.LinearModel",
+            "import regcheck, pandas; t = pandas.read_csv('reference.csv'); "
+            "regcheck.fit_baseline(t, 'price ~ size').check(t); regcheck.LinearModel",
             "prefect sqlalchemy matplotlib",
         ),
         (

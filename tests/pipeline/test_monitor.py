@@ -74,7 +74,9 @@ def test_a_query_is_followed_by_its_watermark_even_by_overlapping_runs(
 
     register(
         cli,
-        """{database: "env:WAREHOUSE", query: "select * from sales where note like 'a:%';", watermark: day, start: 8, split: true}""",
+        """{database: "env:WAREHOUSE", query: "select * from sales where note like 'a:%';",
+        watermark: day, start: 8, split: true}
+        """,
     )
     for day in (8, 9, 10):
         load(day)

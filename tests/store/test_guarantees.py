@@ -1,6 +1,7 @@
 """What must hold on SQLite and on PostgreSQL, whatever happens to the processes."""
 
 import contextlib
+import hashlib
 import io
 import json
 import multiprocessing
@@ -24,7 +25,7 @@ from alembic.script import ScriptDirectory
 
 from regcheck.cli import main
 from regcheck.errors import StoreError
-from regcheck.store import tables
+from regcheck.store import content, tables
 from regcheck.store.database import HEAD, Store
 from tests.samples import mistyped, sales
 from tests.shared import ROOT
@@ -262,3 +263,18 @@ def test_a_full_disk_or_a_lost_database_is_a_failure_and_never_a_pass(
 
     assert scalar(Store(), "SELECT count(*) FROM runs WHERE purpose = 'batch'") == 0
     cli("check", "sales", "batch.csv")
+
+
+@pytest.mark.parametrize("size", [0, 10, 20_000_000])
+def test_stored_bytes_come_back_exactly_or_not_at_all(store, size):
+    given = bytes(range(250)) * (size // 250) + b"x" * (size % 250)
+    name = hashlib.sha256(given).hexdigest()
+    with store.writing() as connection:
+        content.keep(connection, name, given)
+        connection.execute(tables.chunks.insert().values(sha256="bad", position=0, content=b"junk"))
+
+    with store.reading() as connection:
+        assert content.recall(connection, name) == given
+        with pytest.raises(StoreError, match="damaged"):
+            content.recall(connection, "bad")
+    assert scalar(store, "SELECT sum(length(content)) FROM chunks") < 100 + size / 10

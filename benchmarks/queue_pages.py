@@ -44,7 +44,7 @@ def add_runs(store, numbers):
             entry = queue.list_cases(connection, queue.Filter(key="7"), limit=1)[0]
             query = sa.select(tables.runs).where(tables.runs.c.id == entry.run)
             run = dict(connection.execute(query).one()._mapping)
-            run |= {"id": f"{number:012}", "batch_sha256": f"{number:064}"}
+            run["id"] = f"{number:012}"
             del run["sequence"]
             connection.execute(tables.runs.insert().values(run))
             copies = [replace(entry.case, key=f"{number}-{n}") for n in range(PER_RUN)]

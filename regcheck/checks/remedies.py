@@ -14,7 +14,7 @@ from regcheck.checks.results import Finding, FindingKind
 from regcheck.checks.variance import MEAN
 
 _ROWS_PER_COLUMN = 8
-_SPLINE_SIZES = (4, 10)
+_SPLINE_SIZES = (4, 10, 24)  # The last can follow steps.
 
 
 @dataclass(frozen=True)

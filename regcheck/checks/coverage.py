@@ -19,7 +19,7 @@ from regcheck.models.encoding import Obstacle
 from regcheck.models.linear_model import trouble_with
 
 _POWER = 0.8
-_UNFITTED = {
+WHY_UNFITTED = {
     Obstacle.WAITING: "the response has not arrived yet",
     Obstacle.MISSING: "a value that the model needs is missing",
     Obstacle.ZERO_WEIGHT: "the weight or exposure is 0",
@@ -34,7 +34,7 @@ _UNFITTED = {
 def not_checked(
     batch: Batch, statuses: dict[str, int], refit: Refit | None, search: Search | None
 ) -> Iterator[NotChecked]:
-    for obstacle, because in _UNFITTED.items():
+    for obstacle, because in WHY_UNFITTED.items():
         if statuses.get(obstacle):
             yield NotChecked(count(statuses[obstacle], "row"), because)
     for name in batch.validated.absent:

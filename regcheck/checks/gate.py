@@ -15,6 +15,7 @@ from scipy import special
 from regcheck.checks.advice import finding
 from regcheck.checks.batch import Batch
 from regcheck.checks.cases import Cause, Flag
+from regcheck.checks.coverage import WHY_UNFITTED
 from regcheck.checks.policy import HoldReason, Policy
 from regcheck.checks.refit import Refit
 from regcheck.checks.results import Case, Finding, Severity, Verdict
@@ -183,9 +184,10 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
     fewest = FEWEST_WITH_BASELINE if monitoring else FEWEST_SPARE_ROWS
     if spare < (1 if held else fewest):
         needed = batch.encoded.design.width + fewest
-        yield unchecked("design", (), f"Not enough data: {usable}, and the model needs {needed}.")
+        text = f"Not enough data: {usable}, and the model needs {needed}."
+        yield unchecked("design", (), text + _main_obstacle(batch))
     elif fitted < _MOSTLY_UNFITTED * (received - weightless) and not held:
-        yield unchecked("design", (), f"Not enough data: only {usable}.")
+        yield unchecked("design", (), f"Not enough data: only {usable}.{_main_obstacle(batch)}")
     if refit is None or spare < 1:
         return
     solution = refit.fit.solution
@@ -221,6 +223,16 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
         )
         text = f"{brief} {listed(names)} got no coefficient."
         yield Ruling(finding("design", columns, Severity.WARNING, text, brief), Verdict.WARN)
+
+
+def _main_obstacle(batch: Batch) -> str:
+    if not batch.encoded.unfitted:
+        return ""
+    main = max(batch.encoded.unfitted, key=lambda entry: np.count_nonzero(entry.rows))
+    columns = f" ({listed(main.columns)})" if main.columns else ""
+    return (
+        f" In {count(np.count_nonzero(main.rows), 'row')}, {WHY_UNFITTED[main.obstacle]}{columns}."
+    )
 
 
 def on_absent_watch(columns: Sequence[str]) -> Ruling:

@@ -1,7 +1,9 @@
 """Numbers as people write them: decimal points or commas, with or without thousands marks."""
 
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,7 @@ from regcheck.stats.arrays import Mask, Vector
 ABSENT = pa.array(["", "NA", "NULL", "null", "\\N"])  # What R and databases write for no number.
 _GROUPING = " \u00a0\u202f'\u2019"
 _ENOUGH_EVIDENCE = 3  # Cells. With fewer, a column follows the rest of the file.
+_WORTH_THREADS = 200_000  # Cells.
 
 
 def _grammar(decimal: str, grouping: str) -> str:
@@ -46,9 +49,11 @@ def parse_numbers(
 ) -> dict[str, Numbers]:
     """Read columns of text together, since one may show the decimal mark that another uses."""
     parsed, awkward = {}, {}
-    for name, text in columns.items():
-        plain = None if options.decimal == "," else _plain(text)
-        if plain is None or (options.decimal is None and _could_be_grouped(text)):
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        large = sum(map(len, columns.values())) > _WORTH_THREADS
+        plains = list((pool.map if large else map)(partial(_plain, options), columns.values()))
+    for (name, text), plain in zip(columns.items(), plains, strict=True):
+        if plain is None:
             awkward[name] = pc.utf8_trim_whitespace(text)
         else:
             parsed[name] = plain
@@ -68,8 +73,10 @@ def parse_numbers(
     return parsed
 
 
-def _plain(text: pa.ChunkedArray) -> Numbers | None:
+def _plain(options: ReadOptions, text: pa.ChunkedArray) -> Numbers | None:
     """The quick way, for a column with nothing but bare numbers and empty cells."""
+    if options.decimal == "," or (options.decimal is None and _could_be_grouped(text)):
+        return None
     empty = pc.equal(pc.binary_length(text), 0)
     if pc.any(empty).as_py():
         text = pc.if_else(empty, None, text)

@@ -1,6 +1,7 @@
 """Original bytes, kept once under their hash, in chunks that are each a Zstandard frame."""
 
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import sqlalchemy as sa
@@ -23,10 +24,15 @@ def insert_if_new(connection: Connection, table: sa.Table, **values: object) -> 
 def keep(connection: Connection, sha256: str, content: bytes) -> None:
     import pyarrow as pa  # Here, so that listing the queue loads no numerical library.
 
-    for position, start in enumerate(range(0, max(len(content), 1), _CHUNK)):
-        part = pa.compress(memoryview(content)[start : start + _CHUNK], "zstd", asbytes=True)
-        if not insert_if_new(connection, chunks, sha256=sha256, position=position, content=part):
-            return
+    def compressed(start: int) -> bytes:
+        return pa.compress(memoryview(content)[start : start + _CHUNK], "zstd", asbytes=True)
+
+    if connection.scalar(sa.select(chunks.c.position).where(chunks.c.sha256 == sha256)) is not None:
+        return
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parts = pool.map(compressed, range(0, max(len(content), 1), _CHUNK))
+        for position, part in enumerate(parts):
+            insert_if_new(connection, chunks, sha256=sha256, position=position, content=part)
 
 
 def recall(connection: Connection, sha256: str) -> bytes:

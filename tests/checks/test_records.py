@@ -203,3 +203,10 @@ def test_the_log_of_zero_is_queued_and_a_composite_key_names_it(batch):
         f"{batch['region'][3]}|S3",
         ("price leaves log(price) undefined ('0').",),
     )
+
+
+def test_too_little_data_names_what_kept_the_rows_out(baseline):
+    report = baseline.check(sales(80, 2).assign(size=np.nan))
+
+    assert report.verdict == "unchecked"
+    assert "In 80 rows, a value that the model needs is missing (size)." in report.reason

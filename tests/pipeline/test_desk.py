@@ -103,7 +103,7 @@ def test_of_two_people_one_wins_and_the_other_is_told(cli, held, store):
         entries = queue.list_cases(connection, queue.Filter())
     decide.keep(store, entries[1:], reason="true", by="ana")
 
-    with pytest.raises(DecisionError, match="ana got to case .* first, and chose to keep it"):
+    with pytest.raises(DecisionError, match=r"ana got to case .* first, and chose to keep it"):
         decide.keep(store, entries, reason="also true", by="ben")
 
     assert open_keys(cli) == [entries[0].case.key]

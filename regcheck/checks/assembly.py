@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -78,6 +79,8 @@ def assemble(
     ]
     absent = [name for name in validated.absent if name in batch.setup.watch]
     others += [gate.on_absent_watch(absent)] if absent else []
+    if refit and context.baseline_fit:
+        others += gate.on_lost_noise(batch, refit, context.baseline_fit, policy)
     without = None
     if queue.unusual and refit and search:
         without, moved = queue.fit_without_unusual()
@@ -135,6 +138,8 @@ def unreadable(cause: str, formula: str, policy: Policy, index: pd.Index | None 
     """The report on a batch that could not even be parsed."""
     index = pd.RangeIndex(0) if index is None else index
     ruling = gate.unchecked("schema", (), cause, "The batch could not be read.")
+    advice = "Mend the file or the setting that the message names, and check it again."
+    ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
     return _unjudged([ruling], [], formula, policy, Workings(index, Keys(len(index))))
 
 
@@ -208,10 +213,13 @@ class _Queue:
         if rows.all():
             return None, math.inf
         fit = self.refit.without(rows)
-        moves = self.refit.fit.fitted - fit.fitted
-        return summarise(fit.solution, self.batch.encoded.names), math.sqrt(
-            moves @ fit.weigh(moves) / fit.mass
-        )
+        moved = _distance(self.refit.fit, fit)
+        if self.batch.setup.deployed and self.batch.setup.family is None:
+            # A sound record that only the deployed model misses, as trees do beyond their range,
+            # moves the stand-in but not a fit to the response itself.
+            plain = partial(Fit.of, fit.design, self.batch.encoded.observed_response)
+            moved = min(moved, _distance(plain(self.refit.fit.weights), plain(fit.weights)))
+        return summarise(fit.solution, self.batch.encoded.names), moved
 
     def _impacts(self, clean: Fit, rows: np.ndarray, analysis: Analysis) -> list[float]:
         """How far each row moves the clean fit, by joining it or by leaving it."""
@@ -226,6 +234,12 @@ class _Queue:
         )
         moves = np.abs(clean.residuals[rows]) * np.sqrt(weights * leverage / clean.mass) / slack
         return (moves / analysis.sorted.search.unit).tolist()
+
+
+def _distance(every: Fit, fewer: Fit) -> float:
+    """The typical gap between two fits, over the rows that the second counts."""
+    moves = every.fitted - fewer.fitted
+    return math.sqrt(moves @ fewer.weigh(moves) / fewer.mass)
 
 
 def _leads(analysis: Analysis, rows: np.ndarray) -> list[Suspect]:

@@ -15,9 +15,9 @@ from regcheck.checks.batch import Batch
 from regcheck.checks.results import Case, Suspect
 from regcheck.checks.units import count, listed
 from regcheck.intake.validation import Validated
-from regcheck.models.encoding import Obstacle
+from regcheck.models.encoding import LARGEST_VALUE, Obstacle
 from regcheck.models.levels import label
-from regcheck.stats.arrays import Positions
+from regcheck.stats.arrays import Mask, Positions
 
 _COINCIDENCE = 1e-3  # Records must share a level less often than this by chance to be grouped.
 _LONGEST_QUOTE = 60
@@ -65,9 +65,21 @@ def obstacle_flags(batch: Batch) -> Iterator[Flag]:
         }.get(entry.obstacle)
         if rule:
             columns = tuple(name for name in entry.columns if name in batch.validated.cells)
-            yield _cell_flag(
-                batch.validated, Cause.UNSCORED, columns, rule, np.flatnonzero(entry.rows)
-            )
+            rows = np.flatnonzero(entry.rows)
+            absurd = _absurd(batch.validated, columns, rows)
+            for cause, own, text in (
+                (Cause.RULE, rows[absurd], "is too large to be a real value"),
+                (Cause.UNSCORED, rows[~absurd], rule),
+            ):
+                if len(own):
+                    yield _cell_flag(batch.validated, cause, columns, text, own)
+
+
+def _absurd(validated: Validated, columns: Sequence[str], rows: Positions) -> Mask:
+    """Such as the largest double, which stands in for a missing value. It counts as infinite."""
+    values = [validated.columns[name] for name in columns]
+    large = [np.abs(v.to_numpy()[rows]) > LARGEST_VALUE for v in values if v.dtype.kind == "f"]
+    return np.any([np.zeros(len(rows), dtype=bool), *large], axis=0)
 
 
 def _cell_flag(

@@ -119,7 +119,11 @@ def fit_clone(estimator: Any, batch: Batch, rows: Positions) -> Any:
             **options,
         )
     except (TypeError, ValueError) as error:
-        raise ConfigurationError(f"The estimator cannot be fitted: {error}") from None
+        hint = " A Pipeline gets the predictors as they are, so it must encode any categories."
+        raise ConfigurationError(
+            f"The estimator cannot be fitted: {str(error).rstrip('.')}."
+            + hint * isinstance(estimator, Pipeline)
+        ) from None
 
 
 def predict(estimator: Any, batch: Batch, rows: Positions) -> Vector:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -18,7 +18,7 @@ from regcheck.checks.cases import Cause, Flag
 from regcheck.checks.coverage import WHY_UNFITTED
 from regcheck.checks.policy import HoldReason, Policy
 from regcheck.checks.refit import Refit
-from regcheck.checks.results import Case, Finding, Severity, Verdict
+from regcheck.checks.results import Case, Finding, FitSummary, Severity, Verdict
 from regcheck.checks.units import Units, count, listed
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
@@ -31,6 +31,10 @@ from regcheck.stats.least_squares import Solution
 FEWEST_SPARE_ROWS = 5
 FEWEST_WITH_BASELINE = 3
 _ALL_WELL = "No pattern and no record needs attention."
+_EXACT = "The fit is exact: the response is computed from the predictors, or is constant."
+_ASK_ABOUT_EXACT = "Ask whether predictions or repeated rows were sent in place of observations."
+_FEWEST_FOR_EXACT = 10  # Spare rows. Fewer rounded values can fit exactly by chance.
+_REAL_NOISE = 1e4  # Times the rounding error.
 _MOSTLY_UNFITTED = 0.5
 _LEAST_JUMP = 0.05  # In the share of unfitted rows.
 
@@ -51,10 +55,11 @@ class Ruling:
 
 @dataclass(frozen=True)
 class Gaps:
-    """The largest shares of rows that were waiting, or lacked a predictor, in the reference."""
+    """The largest shares of the reference's rows that lacked a response, a predictor or weight."""
 
     waiting: float = 0.0
     missing: float = 0.0
+    weightless: float = 0.0
 
 
 def verdict_of(rulings: Sequence[Ruling]) -> tuple[Verdict, str, str]:
@@ -141,7 +146,7 @@ def on_records(
         text += f" ({'mostly ' * (causes.count(cause) < len(cases))}{cause})"
     if material:
         text += (
-            f", and {'moves' if one else 'together they move'} the fitted {units.name} by "
+            f", and {'moves' if one else 'together they move'} {units.fitted} by "
             f"typically {units.amount(effect * sigma)}."
         )
     else:
@@ -156,6 +161,7 @@ def on_gaps(batch: Batch, statuses: dict[str, int], usual: Gaps | None) -> Itera
     for obstacle, phrase, before in (
         (Obstacle.WAITING, "have no response yet", usual and usual.waiting),
         (Obstacle.MISSING, "lack a value that the model needs", usual and usual.missing),
+        (Obstacle.ZERO_WEIGHT, "count for nothing, as they have a 0", usual and usual.weightless),
     ):
         n_rows = statuses.get(obstacle, 0)
         if not n_rows:
@@ -202,10 +208,8 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
                 Verdict.WARN,
             )
     elif solution.exact and not monitoring:
-        text = "The fit is exact: the response is computed from the predictors, or is constant."
-        yield Ruling(
-            finding("design", batch.setup.formula.responses, Severity.WARNING, text), Verdict.WARN
-        )
+        found = finding("design", batch.setup.formula.responses, Severity.WARNING, _EXACT)
+        yield Ruling(replace(found, follow_up=_ASK_ABOUT_EXACT), Verdict.WARN)
     aliases = refit.diagnostics.model_.aliases_
     if len(aliases) and not monitoring:
         names = [name for name, j in batch.encoded.names.items() if solution.aliased[j]]
@@ -233,6 +237,19 @@ def _main_obstacle(batch: Batch) -> str:
     return (
         f" In {count(np.count_nonzero(main.rows), 'row')}, {WHY_UNFITTED[main.obstacle]}{columns}."
     )
+
+
+def on_lost_noise(
+    batch: Batch, refit: Refit, before: FitSummary, policy: Policy
+) -> Iterator[Ruling]:
+    """An exact fit leaves no residuals to test, and is a change unless the baseline's was too."""
+    solution = refit.fit.solution
+    noisy_before = before.sigma > _REAL_NOISE * solution.rounding
+    enough = solution.df_residual >= _FEWEST_FOR_EXACT and batch.setup.family is None
+    if solution.exact and noisy_before and enough:
+        text = f"{_EXACT} The reference had noise."
+        found = finding("design", batch.setup.formula.responses, Severity.CRITICAL, text)
+        yield Ruling.of(replace(found, follow_up=_ASK_ABOUT_EXACT), "patterns", policy)
 
 
 def on_absent_watch(columns: Sequence[str]) -> Ruling:

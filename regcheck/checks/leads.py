@@ -31,6 +31,7 @@ class Lead:
     factor: float = math.nan
 
 
+@np.errstate(over="ignore", invalid="ignore")  # A wild record can imply an infinite value.
 def find_leads(records: Records) -> list[Lead]:
     if not records.n_rows:
         return []
@@ -101,9 +102,8 @@ class _Choice:
 
     def leads(self, rows: Positions) -> dict[int, Lead]:
         field = self.field
-        with np.errstate(over="ignore"):
-            ends = [field.backward(field.mean + k * field.deviation) for k in (-2, 2)]
-            expected = field.backward(field.mean)
+        ends = [field.backward(field.mean + k * field.deviation) for k in (-2, 2)]
+        expected = field.backward(field.mean)
         low, high = np.minimum(*ends), np.maximum(*ends)
         if field.whole:
             low, high = np.floor(low), np.ceil(high)

@@ -194,7 +194,7 @@ def _with_drifts(
 def _gaps(batch: Batch, periods: dict[str, Positions] | None) -> Gaps:
     statuses = batch.encoded.statuses()
     shares = []
-    for obstacle in (Obstacle.WAITING, Obstacle.MISSING):
+    for obstacle in (Obstacle.WAITING, Obstacle.MISSING, Obstacle.ZERO_WEIGHT):
         rows = np.asarray(statuses == obstacle)
         each = [rows[own].mean() for own in (periods or {}).values()]
         shares.append(float(max(rows.mean(), np.quantile(each, 0.98) if each else 0.0)))

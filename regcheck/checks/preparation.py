@@ -9,12 +9,16 @@ import pandas as pd
 
 from regcheck.checks.batch import Batch, Names, Setup, as_names, check_cells
 from regcheck.checks.variance import VarianceModel
-from regcheck.errors import ConfigurationError, did_you_mean
-from regcheck.intake.cells import Kind, infer_kind
+from regcheck.errors import ConfigurationError, DataError, did_you_mean
+from regcheck.intake.cells import Kind, infer_kind, parse_columns
+from regcheck.intake.numbers import ABSENT
 from regcheck.intake.schema import Schema
 from regcheck.intake.table import Table
 from regcheck.models.formula import parse_formula
 from regcheck.models.tables import checked_family
+
+_SAMPLE = 2_000
+_FEWEST_STEPS = 20
 
 
 def learn_setup(
@@ -76,6 +80,9 @@ def learn_setup(
         return Kind.NUMBER if name in numbers and kind is not Kind.BOOLEAN else kind
 
     kinds = {name: kind_of(name) for name in cells if name not in as_names(key) or name in model}
+    response = parsed.responses[0]
+    if response not in given.kinds and _holds_words(cells[response]) and family != "binomial":
+        raise ConfigurationError(f"The response {response!r} must hold numbers, and holds text.")
     for name in numbers:
         if kinds[name] in (Kind.TEXT, Kind.DATE):
             raise ConfigurationError(
@@ -88,6 +95,8 @@ def learn_setup(
             for n in kinds
             if (n not in named or n == grouping) and _is_worth_watching(cells[n], kinds[n], periods)
         ]
+        copies = _restating(parsed.responses[0], watch, cells, kinds, table)
+        watch = [name for name in watch if name not in copies]
     watched = tuple(name for name in as_names(watch) if name not in {*parsed.columns, *extras})
     for name in watched:
         if kinds.setdefault(name, kind_of(name)) is Kind.DATE:
@@ -142,6 +151,49 @@ def _are_raw(table: Table, setup: Setup) -> bool:
         abs(gap.sum()) if setup.exposure else np.median(np.abs(gap)) for gap in gaps
     )
     return bool(as_raw < as_given)
+
+
+def _holds_words(cells: pd.Series) -> bool:
+    """Whether there are values, and none of them has a digit or is true or false."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return False
+    text = cells.dropna().astype("str")
+    text = text[~text.str.strip().isin(ABSENT.to_pylist())]
+    return (
+        len(text) > 0
+        and infer_kind(text, typed=False) is Kind.TEXT
+        and not text.str.contains(r"\d").any()
+    )
+
+
+def _restating(
+    response: str,
+    names: list[str],
+    cells: dict[str, pd.Series],
+    kinds: dict[str, Kind],
+    table: Table,
+) -> set[str]:
+    """Columns that rise or fall in step with the response, such as its log or its value with tax.
+
+    They would explain any residual, and every difference between samples would show in them.
+    """
+    numeric = [name for name in names if kinds[name] in (Kind.NUMBER, Kind.INTEGER)]
+    if not numeric:
+        return set()
+    sample = {name: cells[name].iloc[:_SAMPLE] for name in (response, *numeric)}
+    try:
+        parsed = parse_columns(sample, dict.fromkeys(sample, Kind.NUMBER), table.options, {})
+    except DataError:  # The whole table settles it, or is refused for it later.
+        return set()
+    y = parsed[response].values.to_numpy(dtype=np.float64)
+    order = np.argsort(y)[: np.count_nonzero(~np.isnan(y))]
+    found = set()
+    for name in numeric:
+        steps = np.nan_to_num(np.diff(parsed[name].values.to_numpy(dtype=np.float64)[order]))
+        agreement = (np.sign(steps) * (np.diff(y[order]) > 0))[steps != 0]
+        if len(agreement) >= _FEWEST_STEPS and abs(agreement.mean()) > 0.9:
+            found.add(name)
+    return found
 
 
 def _is_worth_watching(cells: pd.Series, kind: Kind, periods: pd.Series | None) -> bool:

@@ -17,6 +17,10 @@ class Units:
     name: str
     function: str | None = None
 
+    @property
+    def fitted(self) -> str:
+        return f"the fitted {self.name.removeprefix('the ')}"
+
     def amount(self, change: float) -> str:
         """The size of a change on the model's scale.
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from regcheck.checks.sizes import residual_sizes
+from regcheck.checks.units import listed
 from regcheck.errors import ConfigurationError, DataError
 from regcheck.models.encoding import Encoded
 from regcheck.models.levels import as_levels, codes_in, level_counts
@@ -70,6 +71,12 @@ class VarianceModel:
             raise DataError("No row can be fitted, so no variance can be worked out.")
         fit = unweighted.fit()
         model = replace(self, coefficients=None if self.column else fit.solution.coefficients)
+        if self.levels and not self.estimated:
+            present = level_counts(as_levels(pd.Series(columns[str(self.column)]))[unweighted.rows])
+            if omitted := [level for level in present if level not in self.levels]:
+                raise ConfigurationError(
+                    f"The variance gives no number for {self.column} = {listed(omitted)}."
+                )
         if not self.estimated:
             return model
         sizes, n_rows = residual_sizes(fit, 0.0)[0], len(unweighted.rows)

@@ -163,13 +163,25 @@ def _unpacked(content: bytes) -> bytes:
     return out.getvalue()
 
 
-def _read_parquet(content: bytes) -> pd.DataFrame:
+def parquet_table(content: bytes) -> pa.Table:
+    """pandas saves a named index of consecutive numbers as metadata only; it becomes a column."""
     try:
         file = parquet.ParquetFile(pa.py_buffer(content))
         require_width(len(file.schema_arrow))
         table = file.read()
     except (pa.ArrowException, OSError):
         raise DataError("The Parquet file is damaged or cut short.") from None
+    for index in (table.schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
+            numbers = range(index["start"], index["stop"], index["step"])
+            if len(numbers) == len(table):
+                table = table.add_column(0, str(index["name"]), pa.array(numbers, pa.int64()))
+                table = table.replace_schema_metadata()
+    return table
+
+
+def _read_parquet(content: bytes) -> pd.DataFrame:
+    table = parquet_table(content)
     table = table.drop_columns([n for n in table.column_names if n.startswith("__index_level_")])
 
     def exact(kind: pa.DataType) -> pd.ArrowDtype | None:

@@ -7,6 +7,7 @@ import datetime
 import gzip
 import io
 import json
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -17,11 +18,12 @@ from pyarrow import parquet
 
 from regcheck.errors import DataError
 from regcheck.intake.delimited import find_header
-from regcheck.intake.files import Delivery, Format, arrow_column
+from regcheck.intake.files import Delivery, Format, arrow_column, parquet_table
 from regcheck.intake.table import Table
 from regcheck.models.levels import label
 
 _MOST_EXCEL_ROWS = 1_048_575
+_LONGEST_EXCEL_CELL = 32_767
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def rewrite(
     In its own format, no other byte moves.
     """
     target = Delivery(name, b"")
-    same = target.format is source.format
+    same = keeps_layout(source, table, target)
     if target.format is Format.WORKBOOK and target.suffix != ".xlsx":
         raise DataError(f"regcheck writes workbooks as .xlsx, not {target.suffix}.")
     if same and source.format is not Format.WORKBOOK and not (edits.cells or edits.dropped):
@@ -60,8 +62,18 @@ def rewrite(
     elif same and source.format is Format.PARQUET:
         content = _edit_parquet(source.unpacked(), table, edits)
     else:
+        if source.format is Format.PARQUET:
+            _require_flat(parquet.read_schema(pa.BufferReader(source.unpacked())))
         content = _convert(table, edits, target)
     return Delivery(name, gzip.compress(content, 6, mtime=0) if target.gzipped else content)
+
+
+def keeps_layout(source: Delivery, table: Table, target: Delivery) -> bool:
+    """Text keeps its separator, unless its name changes between .tsv and another ending."""
+    if target.format is not Format.TEXT or source.format is not Format.TEXT:
+        return target.format is source.format
+    tabs = table.options.separator == "\t"
+    return source.suffix == target.suffix or tabs == (target.suffix == ".tsv")
 
 
 def _edit_text(content: bytes, table: Table, wanted: Collection[str], edits: Edits) -> bytes:
@@ -125,7 +137,7 @@ def _edit_json_lines(content: bytes, table: Table, edits: Edits) -> bytes:
 
 
 def _edit_parquet(content: bytes, table: Table, edits: Edits) -> bytes:
-    arrow = parquet.read_table(pa.BufferReader(content))
+    arrow = parquet_table(content)
     for j in sorted({j for cells in edits.cells.values() for j in cells}):
         name = table.frame.columns[j]
         position, kind = arrow.column_names.index(name), arrow.schema.field(name).type
@@ -157,6 +169,20 @@ def _as_arrow(new: NewValue, kind: pa.DataType) -> object:
     return pa.scalar(text).cast(kind).as_py()
 
 
+def _require_flat(schema: pa.Schema) -> None:
+    for column in schema:
+        kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+        if (
+            pa.types.is_nested(kind)
+            or "binary" in str(kind)
+            or isinstance(kind, pa.BaseExtensionType)
+        ):
+            raise DataError(
+                f"Only Parquet can hold the column {column.name!r} ({kind}) exactly. Release as "
+                "Parquet instead."
+            )
+
+
 def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
     header = [str(name) for name in table.frame.columns]
     columns = [
@@ -177,7 +203,7 @@ def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
             pa.table([arrow_column(cells) for cells in columns], header), ""
         ).content
     if target.format is Format.WORKBOOK:
-        return _workbook(header, list(rows))
+        return _workbook(table.options.sheet, header, list(rows))
     out = io.StringIO(newline="")
     if target.format is Format.JSON_LINES:
         for record in rows:
@@ -198,10 +224,14 @@ def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
 
 
 def _plain(cell: object) -> object:
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False)
+    if isinstance(cell, float) and math.isinf(cell):
+        return str(cell)  # Neither JSON nor Excel has such a number.
     return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
-def _workbook(header: list[str], rows: list[tuple[object, ...]]) -> bytes:
+def _workbook(title: str | None, header: list[str], rows: list[tuple[object, ...]]) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils.exceptions import IllegalCharacterError
@@ -209,7 +239,7 @@ def _workbook(header: list[str], rows: list[tuple[object, ...]]) -> bytes:
     if len(rows) > _MOST_EXCEL_ROWS:
         raise DataError(f"A sheet holds at most {_MOST_EXCEL_ROWS:,} rows. Release as CSV instead.")
     book = Workbook(write_only=True)
-    sheet = book.create_sheet()
+    sheet = book.create_sheet(title and title[:31])
 
     def cell_of(value: object) -> object:
         long = isinstance(value, int) and abs(value) >= 1e15  # Excel would round it.
@@ -217,6 +247,11 @@ def _workbook(header: list[str], rows: list[tuple[object, ...]]) -> bytes:
             return value
         if isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None:
             return value
+        if len(label(value)) > _LONGEST_EXCEL_CELL:
+            raise DataError(
+                f"A cell of Excel holds at most {_LONGEST_EXCEL_CELL:,} characters. Release as "
+                "CSV instead."
+            )
         cell = WriteOnlyCell(sheet, label(value))
         cell.data_type = "s"  # Text that starts with = is still text.
         return cell

@@ -10,7 +10,7 @@ from regcheck.alerts.messages import Changes
 from regcheck.checks.baseline import Baseline
 from regcheck.checks.learning import periods_of
 from regcheck.checks.results import Result, Severity
-from regcheck.errors import ConfigurationError
+from regcheck.errors import ConfigurationError, DataError
 from regcheck.intake.files import Delivery, fetch
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import Table
@@ -80,7 +80,10 @@ def _batches(
     baseline: Baseline, deliveries: Iterable[Delivery], period: str | None, options: ReadOptions
 ) -> Iterator[tuple[str, Table]]:
     for delivery in deliveries:
-        table = delivery.read(baseline.setup.columns, options)
+        try:
+            table = delivery.read(baseline.setup.columns, options)
+        except DataError as error:
+            raise DataError(f"{delivery.name}: {error}") from None
         column = period or baseline.period
         if column is None or not table.locate([column]):
             if period is not None:

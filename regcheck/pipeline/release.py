@@ -19,7 +19,7 @@ from regcheck.checks.results import Case, Verdict
 from regcheck.errors import DataError, DecisionError, StoreError
 from regcheck.intake.files import Delivery, Format
 from regcheck.intake.options import ReadOptions
-from regcheck.intake.writing import rewrite
+from regcheck.intake.writing import keeps_layout, rewrite
 from regcheck.pipeline.corrections import Original, decided
 from regcheck.pipeline.decide import required_text
 from regcheck.store import content, queue, registry, runs
@@ -145,7 +145,7 @@ def _default_name(batch_name: str) -> str:
 def _options_for(original: Original, delivery: Delivery) -> ReadOptions:
     """Cells keep their spelling in any format, but a new container has its own separator."""
     options = ReadOptions(**original.run.options).model_copy(update={"sheet": None})
-    if delivery.format is original.delivery.format:
+    if keeps_layout(original.delivery, original.table, delivery):
         return options
     return options.model_copy(update={"encoding": "utf-8", "separator": None})
 

@@ -169,7 +169,8 @@ def report_lines(result: Result, *, gating: bool = True) -> Iterator[RenderableT
     yield from _coefficient_lines(result, gating)
     if result.not_checked:
         yield heading("Not checked")
-        yield from (hanging(" -", f"{item.what}: {item.because}.") for item in result.not_checked)
+        for item in result.not_checked:
+            yield hanging(" -", f"{item.what}: {item.because.rstrip('.')}.")
     yield Text()
     quiet = (
         result.sensitivity

@@ -114,8 +114,8 @@ cases = sa.Table(
     _to("run", "runs.id"),
     _to("model", "models.name"),
     _required("key"),
-    sa.Column("key_hash", sa.Text, index=True),
-    sa.Column("fingerprint", sa.Text, index=True),
+    sa.Column("key_hash", sa.Text),
+    sa.Column("fingerprint", sa.Text),
     sa.Column("group_name", sa.Text),
     _required("status"),
     sa.Column("assignee", sa.Text),
@@ -126,6 +126,9 @@ cases = sa.Table(
     sa.Index(None, "model", "status", "id"),
     sa.Index(None, "run", "status", "id"),
     sa.Index(None, "assignee", "status", "id"),
+    # With the other columns of their queries, or SQLite would prefer the indexes above.
+    sa.Index(None, "key_hash", "status", "id"),
+    sa.Index(None, "fingerprint", "model", "status"),
 )
 
 # How many of a run's cases are open, so that no page has to count them.

@@ -210,7 +210,7 @@ def _case_page(visit: Visit, entry: Entry, error: str | None = None) -> Response
         entry=entry,
         run=original.run,
         record=record,
-        moves=f"the fitted {units.name} by typically {units.amount(case.impact * sigma)}"
+        moves=f"{units.fitted} by typically {units.amount(case.impact * sigma)}"
         if case.impact >= 0
         else None,
         material=case.impact >= baseline.policy.least_effect,

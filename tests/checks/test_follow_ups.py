@@ -15,7 +15,7 @@ from tests.samples import FORMULA, mistyped, sales
     ("fault", "added"),
     [
         ("square", "I(size ** 2)"),
-        ("wave", "bs(size, df=10)"),
+        ("wave", "bs(size, df=24)"),
         ("group", "supplier"),
         ("trend", "humidity"),
         ("product", "size * age"),

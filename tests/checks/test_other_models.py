@@ -9,6 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
+import regcheck
 from regcheck import Baseline, ConfigurationError, diagnose, fit_baseline
 from tests.samples import FORMULA, alerts, keys, mistyped, sales
 
@@ -166,3 +167,19 @@ def test_a_regressor_with_foreign_code_needs_to_be_trusted():
     assert fit_baseline(
         table, FORMULA, estimator=estimator, trusted=[f"{__name__}.numbers_only"]
     ).regressor
+
+
+def test_a_sound_record_that_the_deployed_model_misses_warns_and_a_slip_holds():
+    def scored(table):
+        """Like a tree, the model is flat beyond the sizes that it saw."""
+        north, size = table["region"] == "north", table["size"].clip(upper=120)
+        return table.assign(predicted=50 + 2 * size - 0.5 * table["age"] + 10 * north)
+
+    baseline = regcheck.fit_baseline(scored(sales(2000, 1)), FORMULA, predictions="predicted")
+    large = sales(400, 2)
+    large.loc[7, ["size", "price"]] += [150, 300]
+
+    missed = baseline.check(scored(large))
+
+    assert (missed.verdict, keys(missed)) == ("warn", {"8"})
+    assert baseline.check(scored(mistyped(sales(400, 2)))).verdict == "hold"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import regcheck
 from regcheck import Baseline, DataError, Policy, diagnose, fit_baseline
 from regcheck.demo.story import flights
 from tests.samples import FORMULA, alerts, keys, mistyped, sales
@@ -224,3 +225,40 @@ def test_the_policy_decides_what_alerts_and_what_holds():
     ]
 
     assert verdicts == ["hold", "warn", "warn", "pass"]
+
+
+def test_an_exact_fit_is_a_change_only_if_the_reference_had_noise(baseline):
+    def computed(table):
+        north = table["region"] == "north"
+        return table.assign(price=50 + 2 * table["size"] - 0.5 * table["age"] + 10 * north)
+
+    batch = computed(sales(400, 2))
+
+    assert alerts(baseline.check(batch)) == [("design", "price")]
+    assert baseline.check(batch).verdict == "hold"
+    assert regcheck.fit_baseline(computed(sales(900, 1)), FORMULA).check(batch).verdict == "pass"
+
+
+def test_columns_that_restate_the_response_are_not_watched():
+    table = sales(900, 1)
+    table = table.assign(
+        log_price=np.log(table["price"]).round(2),
+        refund=-1.2 * table["price"],
+        list_price=table["price"] + np.random.default_rng(0).normal(0, 2, 900),
+    )
+
+    watched = regcheck.fit_baseline(table, FORMULA, key="id").setup.watch
+
+    assert watched == ("supplier", "humidity", "list_price")
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("region ~ size", {}, "must hold numbers"),
+        (FORMULA, {"variance": "region: north=1, south=2"}, "no number for region = west"),
+    ],
+)
+def test_a_model_that_does_not_suit_the_table_is_refused(formula, options, message):
+    with pytest.raises(regcheck.ConfigurationError, match=message):
+        regcheck.diagnose(sales(100, 1), formula, **options)

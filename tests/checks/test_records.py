@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
+import regcheck
 from regcheck import LinearModel, Policy, diagnose, fit_baseline
 from tests.samples import FORMULA, alerts, keys, mistyped, sales
 
@@ -210,3 +211,23 @@ def test_too_little_data_names_what_kept_the_rows_out(baseline):
 
     assert report.verdict == "unchecked"
     assert "In 80 rows, a value that the model needs is missing (size)." in report.reason
+
+
+@pytest.mark.parametrize("column", ["price", "size"])
+@pytest.mark.parametrize("value", [1e9, 1e100, -np.finfo(float).max, np.inf])
+def test_a_larger_error_never_gets_a_milder_verdict(baseline, column, value):
+    batch = sales(400, 2)
+    batch.loc[7, column] = value
+
+    report = baseline.check(batch)
+
+    assert (report.verdict, keys(report)) == ("hold", {"S7"})
+
+
+def test_rows_cannot_hide_behind_a_weight_of_zero():
+    baseline = regcheck.fit_baseline(sales(1000, 1).assign(w=1.0), FORMULA, weights="w")
+
+    report = baseline.check(sales(400, 2).assign(w=np.repeat([0.0, 1.0], [180, 220])))
+
+    assert report.verdict == "warn"
+    assert report.reason.startswith("180 of 400 rows count for nothing")

@@ -314,3 +314,48 @@ def test_an_export_holds_the_whole_record_and_no_live_formula(cli, held):
     (decision,) = csv.DictReader(Path("audit/decisions.csv").read_text("utf-8-sig").splitlines())
     assert (decision["key"], decision["reason"]) == ("S3", "'=cmd|'/c calc'!A1")
     cli("export", run, "--out", "audit", status=2)
+
+
+@pytest.mark.parametrize(
+    ("source", "cell", "target"),
+    [
+        ("parquet", list(range(1500)), "csv"),
+        ("parquet", {"a": 1}, "jsonl"),
+        ("parquet", b"\xff", "xlsx"),
+        ("jsonl", "x" * 40_000, "xlsx"),
+    ],
+    ids=["list", "record", "bytes", "long text"],
+)
+def test_a_format_that_would_damage_a_cell_is_refused(cli, registered, source, cell, target):
+    WRITERS[source](sales(50, 2).assign(note=[cell] * 50), f"batch.{source}")
+    run = cli("check", "sales", f"batch.{source}", "--json").json["run"]
+
+    refused = cli("release", run, "--out", f"out.{target}", *SIGNED, status=2)
+
+    assert "instead" in refused.text
+    assert not list(Path().glob("out.*"))
+
+
+def test_nested_json_stays_json_and_a_tsv_has_tabs(cli, registered):
+    note = {"a": [0.123456789012345, None]}
+    sales(50, 2).assign(note=[note] * 50).to_json(
+        "batch.jsonl", orient="records", lines=True, double_precision=15
+    )
+    sales(50, 3).to_csv("batch.csv", sep=";", index=False)
+    for name in ("jsonl", "csv"):
+        run = cli("check", "sales", f"batch.{name}", "--json").json["run"]
+        cli("release", run, "--out", f"{name}.tsv", *SIGNED)
+
+    assert json.loads(pd.read_csv("jsonl.tsv", sep="\t")["note"][0]) == note
+    pd.testing.assert_frame_equal(pd.read_csv("csv.tsv", sep="\t"), sales(50, 3))
+
+
+def test_a_key_that_pandas_saved_as_a_range_is_read_and_released(cli, registered):
+    batch = mistyped(sales(200, 2), [3]).drop(columns="id")
+    batch.set_axis(pd.RangeIndex(500, 700, name="id")).to_parquet("batch.parquet")
+    run = cli("check", "sales", "batch.parquet", "--json", status=3).json["run"]
+
+    cli("queue", "exclude", cli("queue", "list", "--json").json[0]["id"], *EXCLUDE)
+    cli("release", run, "--out", "out.parquet", *SIGNED)
+
+    assert pd.read_parquet("out.parquet")["id"].tolist() == [n for n in range(500, 700) if n != 503]

@@ -170,8 +170,10 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_cases"),
     )
     op.create_index("ix_cases_assignee_status_id", "cases", ["assignee", "status", "id"])
-    op.create_index("ix_cases_fingerprint", "cases", ["fingerprint"])
-    op.create_index("ix_cases_key_hash", "cases", ["key_hash"])
+    op.create_index(
+        "ix_cases_fingerprint_model_status", "cases", ["fingerprint", "model", "status"]
+    )
+    op.create_index("ix_cases_key_hash_status_id", "cases", ["key_hash", "status", "id"])
     op.create_index("ix_cases_model_status_id", "cases", ["model", "status", "id"])
     op.create_index("ix_cases_run_status_id", "cases", ["run", "status", "id"])
     op.create_index("ix_cases_status_id", "cases", ["status", "id"])

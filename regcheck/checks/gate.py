@@ -233,10 +233,9 @@ def _main_obstacle(batch: Batch) -> str:
     if not batch.encoded.unfitted:
         return ""
     main = max(batch.encoded.unfitted, key=lambda entry: np.count_nonzero(entry.rows))
+    n_rows = int(np.count_nonzero(main.rows))
     columns = f" ({listed(main.columns)})" if main.columns else ""
-    return (
-        f" In {count(np.count_nonzero(main.rows), 'row')}, {WHY_UNFITTED[main.obstacle]}{columns}."
-    )
+    return f" In {count(n_rows, 'row')}, {WHY_UNFITTED[main.obstacle]}{columns}."
 
 
 def on_lost_noise(

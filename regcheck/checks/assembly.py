@@ -21,13 +21,15 @@ from regcheck.checks.leads import find_leads
 from regcheck.checks.policy import Policy
 from regcheck.checks.refit import Refit, summarise
 from regcheck.checks.report import Report, Workings
-from regcheck.checks.results import Case, Counts, FitSummary, NotChecked, Suspect, Verdict
+from regcheck.checks.results import Case, Counts, Finding, FitSummary, NotChecked, Suspect, Verdict
 from regcheck.checks.suspects import influential
-from regcheck.checks.units import count
+from regcheck.checks.units import count, listed
 from regcheck.intake.keys import Keys
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
 from regcheck.stats.fit import Fit
+
+_FEWEST_TO_BE_STUCK = 20
 
 # Given the cases, returns those that a steward has already decided to keep.
 Memory = Callable[[Sequence[Case]], Collection[Case]]
@@ -63,6 +65,8 @@ def assemble(
     patterns = []
     if analysis and search:
         found = [*analysis.findings, *(describe(p, search, units, policy) for p in search.patterns)]
+        if found and context.baseline_fit:
+            found[0] = _with_stuck_columns(found[0], batch)
         if (variance := batch.setup.variance) and variance.estimated:
             notes.append(
                 f"The weights are a trial: the variance {variance} was estimated from residuals."
@@ -160,6 +164,18 @@ def _unjudged(
         policy=policy,
         workings=workings,
     )
+
+
+def _with_stuck_columns(found: Finding, batch: Batch) -> Finding:
+    """A predictor that was filled with one value leaves a pattern that no column can explain."""
+    if not found.alerts or found.columns or batch.n_rows < _FEWEST_TO_BE_STUCK:
+        return found
+    columns = {name: batch.columns[name] for name in batch.setup.formula.predictors}
+    stuck = [name for name, values in columns.items() if (values == values[0]).all()]
+    if not stuck:
+        return found
+    clue = f" Every row has the same {listed(stuck)}, which may be a default in place of the truth."
+    return replace(found, summary=found.summary + clue, brief=found.brief + clue)
 
 
 def _strongest_first(patterns: list[Ruling], others: list[Ruling]) -> list[Ruling]:

@@ -262,3 +262,14 @@ def test_columns_that_restate_the_response_are_not_watched():
 def test_a_model_that_does_not_suit_the_table_is_refused(formula, options, message):
     with pytest.raises(regcheck.ConfigurationError, match=message):
         regcheck.diagnose(sales(100, 1), formula, **options)
+
+
+@pytest.mark.parametrize(("column", "value"), [("size", 0.0), ("age", 30.0), ("region", "south")])
+def test_a_predictor_that_was_filled_with_one_value_is_named(baseline, column, value):
+    report = baseline.check(sales(400, 2).assign(**{column: value}))
+
+    assert f"Every row has the same {column}," in report.findings[0].summary
+
+
+def test_a_true_batch_of_one_level_passes(baseline):
+    assert baseline.check(sales(900, 2).query("region == 'south'")).verdict == "pass"

@@ -9,6 +9,7 @@ import io
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import closing
 from dataclasses import dataclass, field
 from decimal import Decimal
 
@@ -257,8 +258,9 @@ def _workbook(title: str | None, header: list[str], rows: list[tuple[object, ...
         return cell
 
     try:
-        for row in (header, *rows):
-            sheet.append([cell_of(value) for value in row])
+        with closing(sheet):
+            for row in (header, *rows):
+                sheet.append([cell_of(value) for value in row])
     except IllegalCharacterError:
         raise DataError(
             "A cell has a character that Excel cannot hold. Release as CSV instead."

@@ -82,7 +82,8 @@ def run_alert(run: Run, result: Result, changes: Changes, base_url: str, n_held:
     if result.counts.queued:
         lines.append(f"Records to review: {result.counts.queued:,}.")
     if not result.verdict.loads:
-        lines.append("Nothing from it loads until a steward releases it.")
+        remedy = "a steward releases it" if run.n_rows else "it is sent again"
+        lines.append(f"Nothing from it loads until {remedy}.")
     if n_held:
         lines.append(f"Earlier batches that are still held: {n_held:,}.")
     about = "; ".join([*changes.opened, *changes.worsened][:3]) or "cleared: " + "; ".join(

@@ -142,7 +142,7 @@ def unreadable(cause: str, formula: str, policy: Policy, index: pd.Index | None 
     """The report on a batch that could not even be parsed."""
     index = pd.RangeIndex(0) if index is None else index
     ruling = gate.unchecked("schema", (), cause, "The batch could not be read.")
-    advice = "Mend the file or the setting that the message names, and check it again."
+    advice = "The run's report gives the cause. Mend the file or the setting, and check again."
     ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
     return _unjudged([ruling], [], formula, policy, Workings(index, Keys(len(index))))
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from regcheck.errors import ConfigurationError, DataError
 from regcheck.intake.files import Delivery, arrow_column
+
+if TYPE_CHECKING:
+    from sqlalchemy import ColumnElement
 
 _READ_ONLY = {
     "sqlite": "PRAGMA query_only = ON",
@@ -26,10 +30,13 @@ def run_query(
     name: str,
     *,
     watermark: str | None = None,
-    after: str | None = None,
+    since: str | None = None,
+    again: bool = False,
     limit: int | None = None,
 ) -> pa.Table:
-    """The query's rows; with a `watermark` column, in its order and only those `after` a value.
+    """The query's rows; with a `watermark` column, in its order and only those `since` a value.
+
+    With `again`, rows that have that very value count too.
 
     The query runs as a subquery in a read-only transaction, which is always rolled back.
     """
@@ -42,10 +49,9 @@ def run_query(
     if watermark is not None:
         mark: sa.ColumnClause[Any] = sa.column(watermark)
         statement = statement.order_by(mark)
-        if after is not None:
-            statement = statement.where(
-                mark > sa.bindparam("after", _as_bound(after, url), sa.types.NullType())
-            )
+        if since is not None:  # Rows with no watermark are fetched in order to be refused.
+            bound = _as_bound(since, mark, url)
+            statement = statement.where((mark >= bound if again else mark > bound) | mark.is_(None))
     try:
         engine = sa.create_engine(_driver_url(url), poolclass=sa.NullPool, hide_parameters=True)
     except (sa.exc.ArgumentError, ValueError, ImportError) as error:
@@ -75,16 +81,23 @@ def run_query(
 
 
 def batches_by(
-    table: pa.Table, watermark: str, name: str, *, split: bool
-) -> Iterator[tuple[Delivery, str]]:
-    """Rows that are in the watermark's order as deliveries, each with its last watermark."""
+    table: pa.Table, watermark: str, name: str, *, split: bool, taken: tuple[str | None, int]
+) -> Iterator[tuple[Delivery, str, int]]:
+    """Ordered rows as deliveries, each with its last watermark and how many rows have that.
+
+    `taken` is the same pair from last time. If that watermark has gained rows since, as when
+    a load was half done, all its rows are delivered again.
+    """
     if watermark not in table.column_names:
         raise DataError(f"The query for {name} returns no column {watermark!r}.")
     if table[watermark].null_count:
         raise DataError(
             f"The query for {name} returns rows with no {watermark}, which would never be checked."
         )
-    marks = table[watermark].to_pylist()
+    marks = [str(mark) for mark in table[watermark].to_pylist()]
+    counts, (last, n_taken) = Counter(marks), taken
+    if last is not None and counts[last] <= n_taken:
+        table, marks = table.slice(counts[last]), marks[counts[last] :]
     ends = [
         j
         for j in range(1, len(marks) + 1)
@@ -93,7 +106,8 @@ def batches_by(
     for start, end in zip([0, *ends], ends, strict=False):
         yield (
             Delivery.of_arrow(table.slice(start, end - start), f"{name}-query"),
-            str(marks[end - 1]),
+            marks[end - 1],
+            counts[marks[end - 1]],
         )
 
 
@@ -103,11 +117,15 @@ def _driver_url(url: str) -> str:
     return re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", url)
 
 
-def _as_bound(mark: str, url: str) -> object:
+def _as_bound(value: str, mark: ColumnElement[Any], url: str) -> ColumnElement[Any]:
     """Servers read text as the column's type, but SQLite ranks any text above any number."""
-    if url.startswith("sqlite") and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", mark):
-        return float(mark) if "." in mark else int(mark)
-    return mark
+    import sqlalchemy as sa
+
+    text = sa.bindparam("since", value, sa.types.NullType())
+    if url.startswith("sqlite") and re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?", value):
+        number = float(value) if "." in value else int(value)
+        return sa.case((sa.func.typeof(mark) == "text", text), else_=number)
+    return text
 
 
 def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:

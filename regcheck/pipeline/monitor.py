@@ -21,7 +21,7 @@ from regcheck.pipeline.registration import Source
 from regcheck.pipeline.run import AlreadyTakenError, Checked, check_delivery
 from regcheck.store import outbox, queue, registry, runs
 from regcheck.store.outbox import Alert
-from regcheck.store.runs import Arrival, Purpose
+from regcheck.store.runs import Arrival
 from regcheck.store.tables import now
 
 _UNFINISHED = re.compile(
@@ -55,11 +55,11 @@ def check_new(model: Model) -> Iterator[Checked]:
 def lateness(model: Model) -> str | None:
     """What to say if the source has been silent for too long."""
     with model.store.reading() as connection:
-        latest = runs.list_runs(connection, model.name, purpose=Purpose.BATCH, limit=1)
+        latest = runs.last_arrival(connection, model.name)
         watched = [
             v for v in registry.versions_of(connection, model.name) if v.registration["source"]
         ]
-    since = max([entry.run.created_at for entry in latest] + [watched[-1].created_at])
+    since = max(filter(None, [latest, watched[-1].created_at]))
     if now() - since <= model.registration.patience():
         return None
     return (
@@ -159,10 +159,19 @@ def _new_rows(
     assert source.query is not None
     assert source.watermark is not None
     location = f"{_QUERY} {source.watermark}"
-    last = next((a.watermark for a in reversed(taken) if a.location == location), source.start)
+    previous = next((a for a in reversed(taken) if a.location == location), None)
+    last, n_tied = (previous.watermark, previous.n_tied) if previous else (source.start, 0)
     rows = run_query(
-        reveal(source.database), source.query, model.name, watermark=source.watermark, after=last
+        reveal(source.database),
+        source.query,
+        model.name,
+        watermark=source.watermark,
+        since=last,
+        again=previous is not None,
     )
-    for delivery, mark in batches_by(rows, source.watermark, model.name, split=source.split):
-        yield delivery, Arrival(location, last or "", mark)
-        last = mark
+    batches = batches_by(
+        rows, source.watermark, model.name, split=source.split, taken=(last, n_tied)
+    )
+    for delivery, mark, count in batches:
+        yield delivery, Arrival(location, f"{last} {n_tied}", mark, count)
+        last, n_tied = mark, count

@@ -34,6 +34,7 @@ from regcheck.store.database import Store
 from regcheck.store.registry import Version
 from regcheck.store.runs import Purpose, Run
 
+_ADOPTABLE = ("formula", "weights", "variance")
 _FROM_RUNS = "accepted-runs.parquet"
 _RUN_COLUMN = "regcheck run"  # Tells apart the runs that make up a reference.
 _SCHEMA_HEADER = """\
@@ -71,6 +72,7 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
     declared = {
         "whole": queue.digest(stored, schema, regressor),
         "baseline": queue.digest(registration.learnt_from(), schema, regressor),
+        "model": queue.digest([stored[name] for name in _ADOPTABLE]),
         # A query's rows change with time, and a baseline must not follow them by itself.
         "reference": reference.sha256 if reference else queue.digest(stored["reference"]),
     }
@@ -78,6 +80,9 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
         return Registered(latest, changed=False)
 
     before = latest.declared if latest else {}
+    if latest and before["model"] == declared["model"]:  # What was adopted since then stays.
+        stored |= {name: latest.registration[name] for name in _ADOPTABLE}
+        stored["justification"] = stored["justification"] or latest.registration["justification"]
     if latest and before["reference"] == declared["reference"]:
         reference = Model(store, latest).stored(latest.reference_name, latest.reference_sha256)
         if reference.name == _FROM_RUNS and registration.period:
@@ -278,16 +283,12 @@ def _accepted(model: Model, run_ids: Sequence[str]) -> list[tuple[Run, Delivery,
             run = entry.run
             if run.id not in run_ids and (run_ids or run.version != model.version.number):
                 continue
-            if entry.released:
-                release = runs.releases_of(connection, run.id)[0]
+            if release := next(iter(runs.standing_releases(connection, run.id)), None):
                 delivery = model.stored(release.name, release.sha256)
                 accepted.append(
                     (run, delivery, ReadOptions(**release.manifest["released"]["read"]))
                 )
-            elif Verdict(run.verdict).loads and not any(
-                d[-1].action.status in (queue.Status.CORRECTED, queue.Status.EXCLUDED)
-                for d in queue.decisions_in(connection, run.id).values()
-            ):
+            elif Verdict(run.verdict).loads and not runs.is_amended(connection, run.id):
                 accepted.append(
                     (
                         run,

@@ -29,6 +29,7 @@ from regcheck.store.registry import Version
 from regcheck.store.runs import Arrival, Purpose, Release, Run
 
 _DTYPES = {Kind.TEXT: "str", Kind.INTEGER: "Int64", Kind.BOOLEAN: "boolean"}
+_OVERTAKEN = "This file does not have the stewards' latest decisions. Release the run."
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Delivery
 
 
@@ -119,16 +120,15 @@ def check_delivery(
     store = model.store
     with store.reading() as connection:
         release = runs.release_touching(connection, model.name, delivery.sha256)
-        known = runs.find_run(connection, _run_id(model.version, Purpose.BATCH, delivery, options))
         if release is not None:
-            known = runs.get_run(connection, release.run)
-        elif known is None and arrival is not None:
-            known = runs.run_of_content(connection, model.name, delivery.sha256)
+            known: Run | None = runs.get_run(connection, release.run)
+        else:
+            known = _earlier_run(connection, model, delivery, options, any_version=bool(arrival))
     if known is not None:
         if arrival is not None:
             with store.writing() as connection:
                 runs.add_arrival(connection, model.name, arrival, known.id)
-        return _repeat(model, delivery, known, release)
+        return _repeat(model, delivery, known)
 
     def kept_before(cases: Sequence[Case]) -> list[Case]:
         with store.reading() as connection:
@@ -138,11 +138,35 @@ def check_delivery(
     return _record(model, delivery, options, report, arrival)
 
 
+def _earlier_run(
+    connection: Connection,
+    model: Model,
+    delivery: Delivery,
+    options: ReadOptions,
+    *,
+    any_version: bool,
+) -> Run | None:
+    for named in (False, True):
+        run_id = _run_id(model.version, Purpose.BATCH, delivery, options, named=named)
+        if run := runs.find_run(connection, run_id):
+            return run
+    run = runs.run_of_content(connection, model.name, delivery.sha256)
+    if run is None or (run.verdict == Verdict.UNCHECKED and run.batch_name != delivery.name):
+        return None
+    if any_version:
+        return run
+    # A version that changed only owners, channels or schedule would find the same again.
+    earlier = registry.get_version(connection, model.name, run.version)
+    same_reading = run.id == _run_id(earlier, Purpose.BATCH, delivery, options, named=False)
+    baselines = {registry.baseline_json(connection, v) for v in (earlier, model.version)}
+    return run if same_reading and len(baselines) == 1 else None
+
+
 def new_run(
     version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions, result: Result
 ) -> Run:
     return Run(
-        id=_run_id(version, purpose, delivery, options),
+        id=_run_id(version, purpose, delivery, options, named=result.verdict is Verdict.UNCHECKED),
         model=version.model,
         version=version.number,
         purpose=purpose,
@@ -180,18 +204,30 @@ def full_report(store: Store, run: Run, result: Result | None = None) -> Report:
         return replace(report, **vars(runs.result_of(connection, run.id)), about=about)
 
 
-def _run_id(version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions) -> str:
+def _run_id(
+    version: Version, purpose: Purpose, delivery: Delivery, options: ReadOptions, *, named: bool
+) -> str:
+    """What cannot be checked is `named`, since each day's empty file is a failure of its own."""
     reading = (delivery.format, delivery.gzipped, options.model_dump(exclude_defaults=True))
-    return queue.digest(version.model, version.number, purpose, delivery.sha256, reading)[:16]
+    parts = (version.model, version.number, purpose, delivery.sha256, reading)
+    return queue.digest(*parts, delivery.name * named)[:16]
 
 
-def _repeat(model: Model, delivery: Delivery, run: Run, release: Release | None = None) -> Checked:
+def _repeat(model: Model, delivery: Delivery, run: Run) -> Checked:
+    """The stored outcome, as the stewards' decisions and releases have left it."""
     with model.store.reading() as connection:
-        result = runs.result_of(connection, run.id)
-    checked = Checked(model, delivery, run, result, repeat=True, release=release)
-    if release is not None and checked.is_release:
-        return replace(checked, result=Result.from_dict(release.manifest["recheck"]))
-    return checked
+        result, standing = (
+            runs.result_of(connection, run.id),
+            runs.standing_releases(connection, run.id),
+        )
+        amended = runs.is_amended(connection, run.id)
+    own = [release for release in standing if release.sha256 == delivery.sha256]
+    if own:
+        result = Result.from_dict(own[0].manifest["recheck"])
+    elif not standing and (amended or delivery.sha256 != run.batch_sha256):
+        result = replace(result, verdict=Verdict.HOLD, reason=_OVERTAKEN, brief=_OVERTAKEN)
+    release = next(iter(own or standing), None)
+    return Checked(model, delivery, run, result, repeat=True, release=release)
 
 
 def _record(

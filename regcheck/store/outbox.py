@@ -100,9 +100,15 @@ def claim(connection: Connection, delivery: Delivery, retry_in: timedelta) -> bo
     update = deliveries.update().where(untouched, deliveries.c.delivered_at.is_(None))
     return bool(
         connection.execute(
-            update.values(attempts=delivery.attempts + 1, due_at=now() + retry_in)
+            update.values(attempts=delivery.attempts + 1, due_at=now() + retry_in, last_error=None)
         ).rowcount
     )
+
+
+def postpone(connection: Connection, channel: str, wait: timedelta) -> None:
+    """Let everything that waits for a channel share its next attempt."""
+    waiting = (deliveries.c.channel == channel) & deliveries.c.delivered_at.is_(None)
+    connection.execute(deliveries.update().where(waiting).values(due_at=now() + wait))
 
 
 def conclude(connection: Connection, delivery: Delivery, error: str | None) -> None:

@@ -84,6 +84,13 @@ class StoredFinding:
 _RUN = [runs.c[f.name] for f in fields(Run)]
 _RELEASE = [releases.c[f.name] for f in fields(Release)]
 _RELEASED = sa.exists().where(releases.c.run == runs.c.id)
+_LATER = runs.alias()
+# A batch without rows cannot be released; the next one of its name takes its place.
+_SENT_AGAIN = (runs.c.n_rows == 0) & sa.exists().where(
+    _LATER.c.model == runs.c.model,
+    _LATER.c.batch_name == runs.c.batch_name,
+    _LATER.c.sequence > runs.c.sequence,
+)
 
 
 def add_run(connection: Connection, run: Run, result: Result, *, keyed: bool) -> bool:
@@ -145,7 +152,9 @@ def list_runs(
     if purpose is not None or held:
         query = query.where(runs.c.purpose == (purpose or Purpose.BATCH))
     if held:
-        query = query.where(runs.c.verdict.in_([Verdict.HOLD, Verdict.UNCHECKED]), ~_RELEASED)
+        query = query.where(
+            runs.c.verdict.in_([Verdict.HOLD, Verdict.UNCHECKED]), ~_RELEASED, ~_SENT_AGAIN
+        )
     rows = connection.execute(query.order_by(runs.c.sequence.desc()).limit(limit)).mappings()
     return [
         Listed(Run(**{c.name: row[c.name] for c in _RUN}), row["n_open"], bool(row["released"]))
@@ -228,13 +237,50 @@ def release_touching(connection: Connection, model: str, sha256: str) -> Release
     return None if row is None else Release(**row)
 
 
+def _rulings(connection: Connection, run_id: str) -> dict[int, tuple[str, dict[str, str]]]:
+    """The action and the new values that stand, for each decided case."""
+    latest = {case: made[-1] for case, made in queue.decisions_in(connection, run_id).items()}
+    return {
+        case: (str(decision.action), decision.changes)
+        for case, decision in latest.items()
+        if decision.action.status is not queue.Status.OPEN
+    }
+
+
+def is_amended(connection: Connection, run_id: str) -> bool:
+    """Whether a steward has found a record wrong, so that the batch must not load as it came."""
+    return any(action != queue.Action.KEEP for action, _ in _rulings(connection, run_id).values())
+
+
+def standing_releases(connection: Connection, run_id: str) -> list[Release]:
+    """Those that no later decision contradicts, the newest first. A further keep does not."""
+    current = _rulings(connection, run_id)
+    edited = {case for case, (action, _) in current.items() if action != queue.Action.KEEP}
+
+    def stands(release: Release) -> bool:
+        applied = {
+            made["case"]: (
+                made["action"],
+                {name: cell["to"] for name, cell in made["cells"].items()},
+            )
+            for made in release.manifest["decisions"]
+        }
+        return all(applied.get(case) == current.get(case) for case in edited | applied.keys())
+
+    return list(filter(stands, releases_of(connection, run_id)))
+
+
 @dataclass(frozen=True)
 class Arrival:
-    """A file at a `location` as its `stamp` found it; or a query's rows past that stamp."""
+    """A file at a `location` as its `stamp` found it; or a query's rows past that stamp.
+
+    `n_tied` counts the rows that had the `watermark` itself.
+    """
 
     location: str
     stamp: str
     watermark: str | None = None
+    n_tied: int = 0
 
 
 def add_arrival(connection: Connection, model: str, arrival: Arrival, run_id: str) -> None:
@@ -250,8 +296,14 @@ def has_arrived(connection: Connection, model: str, arrival: Arrival) -> bool:
     return bool(connection.scalar(sa.select(sa.exists().where(same))))
 
 
+def last_arrival(connection: Connection, model: str) -> datetime | None:
+    """When the source last gave content that was new."""
+    query = sa.select(runs.c.created_at).join(arrivals).where(arrivals.c.model == model)
+    return connection.scalar(query.order_by(runs.c.sequence.desc()).limit(1))
+
+
 def arrivals_of(connection: Connection, model: str) -> list[Arrival]:
     """The oldest first."""
-    columns = (arrivals.c.location, arrivals.c.stamp, arrivals.c.watermark)
+    columns = (arrivals.c.location, arrivals.c.stamp, arrivals.c.watermark, arrivals.c.n_tied)
     query = sa.select(*columns).where(arrivals.c.model == model).order_by(arrivals.c.id)
     return [Arrival(*row) for row in connection.execute(query)]

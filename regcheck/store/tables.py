@@ -223,6 +223,7 @@ arrivals = sa.Table(
     _required("location"),
     _required("stamp"),
     sa.Column("watermark", sa.Text),
+    _required("n_tied", sa.BigInteger),
     _to("run", "runs.id"),
     _created(),
     sa.UniqueConstraint("model", "location", "stamp"),

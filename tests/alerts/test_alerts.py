@@ -187,3 +187,17 @@ def test_a_bad_channel_is_refused_when_it_is_configured(cli, registered, monkeyp
 
     assert refusal in error
     assert "hunter2" not in error
+
+
+def test_the_all_clear_does_not_overtake_an_alert_that_failed(cli, hook, registered):
+    hook.status = 500
+    check(cli, mistyped(sales(200, 2)), 3)
+    hook.status = 200
+    hook.received.clear()
+
+    check(cli, sales(200, 3), 0)
+
+    assert [message["title"] for _, message in hook.received] == [
+        "sales: a batch is held (records)",
+        "sales: a batch passed (cleared: records)",
+    ]

@@ -359,3 +359,38 @@ def test_a_key_that_pandas_saved_as_a_range_is_read_and_released(cli, registered
     cli("release", run, "--out", "out.parquet", *SIGNED)
 
     assert pd.read_parquet("out.parquet")["id"].tolist() == [n for n in range(500, 700) if n != 503]
+
+
+def test_a_release_is_withdrawn_by_a_decision_that_contradicts_it(cli, held):
+    run, cases = held
+    for case in cases.values():
+        cli("queue", "keep", case, "--reason", "true", *SIGNED)
+    cli("release", run, "--out", "first.jsonl", *SIGNED)
+    cli("check", "sales", "first.jsonl")
+
+    cli("queue", "reopen", cases["S3"], "--reason", "a second look", *SIGNED)
+    assert "latest decisions" in cli("check", "sales", "first.jsonl", status=3).text
+    cli("queue", "exclude", cases["S3"], *EXCLUDE)
+    cli("check", "sales", "batch.csv", status=3)
+
+    cli("release", run, "--out", "second.csv", *SIGNED)
+    assert "Load second.csv" in cli("check", "sales", "first.jsonl", status=3).text
+    cli("check", "sales", "second.csv")
+
+
+def test_a_confirmed_error_does_not_load_with_a_batch_that_only_warned(cli, registered):
+    mistyped(sales(2000, 2), [3], factor=1.4).to_csv("batch.csv", index=False)
+    assert cli("check", "sales", "batch.csv", "--json").json["verdict"] == "warn"
+
+    cli("queue", "exclude", cli("queue", "list", "--json").json[0]["id"], *EXCLUDE)
+
+    cli("check", "sales", "batch.csv", status=3)
+
+
+def test_a_version_with_the_same_baseline_does_not_double_the_cases(cli, held, monkeypatch):
+    monkeypatch.setenv("HOOK", "json://127.0.0.1:9")
+    model = ("--reference", "reference.csv", "--formula", FORMULA, "--key", "id")
+    assert "version 2" in cli("register", "sales", *model, "--channel", "env:HOOK").text
+
+    assert cli("check", "sales", "batch.csv", "--json", status=3).json["run"] == held[0]
+    assert open_keys(cli) == ["S3", "S50"]

@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import sqlalchemy as sa
 
 from regcheck import DataError
 from regcheck.pipeline import monitor
 from regcheck.pipeline.models import Model
+from regcheck.store import runs
 from regcheck.store.tables import now
 from tests.samples import FORMULA, sales
 
@@ -142,3 +144,47 @@ def test_a_secret_or_a_bad_schedule_is_refused_and_not_repeated(cli, setting):
 
     assert "m.model.yaml," in error
     assert "hunter2" not in error
+
+
+@pytest.mark.parametrize("day", ["day", "cast(day as text) || ''"])
+def test_no_row_slips_past_the_watermark(cli, registered, store, warehouse, day):
+    def load(seed, day):
+        rows = sales(100, seed, 100 * seed).assign(day=pd.array([day] * 100, "Int64"))
+        rows.to_sql("sales", warehouse, if_exists="append", index=False)
+        return [run.n_rows for run in take(store)]
+
+    query = f"select id, size, age, region, price, {day} as mark from sales"
+    register(cli, f'{{database: "env:WAREHOUSE", query: "{query}", watermark: mark}}')
+
+    assert [load(1, 1), load(2, 2), take(store)] == [[100], [100], []]
+    assert [load(3, 2), take(store), load(4, 3)] == [[200], [], [100]]
+    with pytest.raises(DataError, match="would never be checked"):
+        load(5, None)
+
+
+def test_each_empty_file_is_a_failure_until_it_is_sent_again(cli, registered, store):
+    register(cli, "{glob: 'in/*'}")
+    for name in ("2024-01-01.csv", "2024-01-02.csv"):
+        drop(name, 1)
+        Path("in", name).write_text("")
+        os.utime(Path("in", name), (time.time() - 3600,) * 2)
+
+    assert [run.verdict for run in take(store)] == ["unchecked"] * 2
+    drop("2024-01-01.csv", 2)
+    assert len(take(store)) == 1
+    with store.reading() as connection:
+        held = runs.list_runs(connection, "m", held=True)
+    assert [entry.run.batch_name for entry in held] == ["2024-01-02.csv"]
+
+
+def test_an_adopted_formula_survives_other_edits_of_the_file(cli, registered, store):
+    register(cli, "{glob: 'in/*'}")
+    sales(300, 2).to_csv("batch.csv", index=False)
+    run, adopted = cli("check", "m", "batch.csv", "--json").json["run"], f"{FORMULA} + humidity"
+    cli("compare", run, "--formula", adopted, "--adopt", "--by", "ana")
+
+    for share in (0.01, 0.02):
+        register(cli, f"{{glob: 'in/*'}}\npolicy: {{broken_share: {share}}}")
+
+    baseline = Model.load(store, "m").baseline
+    assert (baseline.setup.formula_text, baseline.policy.broken_share) == (adopted, 0.02)

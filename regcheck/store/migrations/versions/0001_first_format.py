@@ -144,6 +144,7 @@ def _create_tables() -> None:
         sa.Column("location", sa.Text(), nullable=False),
         sa.Column("stamp", sa.Text(), nullable=False),
         sa.Column("watermark", sa.Text(), nullable=True),
+        sa.Column("n_tied", sa.BigInteger(), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["model"], ["models.name"], name="fk_arrivals_model"),

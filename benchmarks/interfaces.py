@@ -1,15 +1,17 @@
 """Time each feature as users call it, beside R where R has the same job.
 
-python benchmarks/interfaces.py --rscript DIR/bin/Rscript [glm command scaling wide features]
+python benchmarks/interfaces.py --rscript DIR/bin/Rscript [glm command scaling wide features desk]
 """
 
 import argparse
+import io
 import os
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,9 @@ import pyarrow.csv
 from speed import formula_of, make_table
 
 import regcheck
+from regcheck.cli import main
+from regcheck.store import queue, runs
+from regcheck.store.database import Store
 
 R_SCRIPT = Path(__file__).with_suffix(".R")
 
@@ -97,7 +102,44 @@ def features(rscript):
         show(f"{name}, 100,000 rows", best(work, 1))
 
 
-WORKS = {work.__name__: work for work in (glm, command, scaling, wide, features)}
+def desk(rscript):
+    """Commands in this process, so without the imports."""
+
+    def timed(name, *arguments):
+        with redirect_stdout(io.StringIO()):
+            start, status = time.perf_counter(), main(list(arguments))
+        if status not in (0, 3):
+            raise SystemExit(f"{name} ended with status {status}.")
+        show(name, time.perf_counter() - start)
+
+    reference, table = (make_table(300_000, 5, (8,), seed).rename_axis("id") for seed in (1, 0))
+    reference, table = reference.reset_index(), table.reset_index()
+    model = ["--formula", formula_of(table.drop(columns="id")), "--key", "id"]
+    timed(
+        "register, 300,000 rows",
+        "register",
+        "desk",
+        "--reference",
+        save(reference, "r.csv"),
+        *model,
+    )
+    table[:50_000].to_excel("t.xlsx", index=False)
+    timed("check of an Excel file, 50,000 rows", "check", "desk", "t.xlsx")
+    broken = table["x0"].round(4).astype(str).mask(table.index % 3 == 0, "unknown")
+    timed(
+        "check that stores 100,000 cases", "check", "desk", save(table.assign(x0=broken), "t.csv")
+    )
+    table.loc[7, "y"] *= 1000
+    timed("check that resends them corrected", "check", "desk", save(table, "t.csv"))
+    with Store().reading() as connection:
+        run = runs.list_runs(connection, "desk", limit=1)[0].run.id
+        case = queue.list_cases(connection, queue.Filter(run=run), limit=1)[0].id
+    signed = ("--by", "steward")
+    timed("a correction in it", "queue", "correct", str(case), "y=250", "--source", "log", *signed)
+    timed("its release", "release", run, "--out", "out.csv", "--reason", "timing", *signed)
+
+
+WORKS = {work.__name__: work for work in (glm, command, scaling, wide, features, desk)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -287,9 +287,10 @@ def _note_resends(connection: Connection, model: Model, run: Run, report: Report
     keys = batch.validated.keys.text()
     rows = np.intersect1d(np.flatnonzero(keys.isin(list(waiting))), batch.encoded.rows)
     cells = {name: canonical(batch.validated, name, rows) for name in batch.validated.cells}
-    for j, key in enumerate(keys.take(rows)):
-        for case_id in waiting[key]:
-            old = queue.get_case(connection, case_id).case.values
-            changed = {n: cells[n][j] for n in old if n in cells and cells[n][j] != old[n]}
-            if changed:
-                queue.add_resend(connection, case_id, run.id, changed)
+    places = {case: j for j, key in enumerate(keys.take(rows).tolist()) for case in waiting[key]}
+    resent = {}
+    for case_id, old in queue.values_of(connection, places).items():
+        new = {name: cells[name][places[case_id]] for name in old if name in cells}
+        if changed := {name: value for name, value in new.items() if value != old[name]}:
+            resent[case_id] = changed
+    queue.add_resends(connection, run.id, resent)

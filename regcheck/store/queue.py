@@ -15,7 +15,6 @@ import sqlalchemy as sa
 
 from regcheck.checks.results import Case, case_from_json, to_json
 from regcheck.errors import DecisionError
-from regcheck.store.content import insert_if_new
 from regcheck.store.database import Connection
 from regcheck.store.tables import cases, decisions, now, resends, tallies
 
@@ -265,8 +264,21 @@ def open_keys(connection: Connection, model: str) -> dict[str, list[int]]:
     return found
 
 
-def add_resend(connection: Connection, case_id: int, run: str, values: dict[str, str]) -> None:
-    insert_if_new(connection, resends, case_id=case_id, run=run, new_values=values)
+def values_of(connection: Connection, case_ids: Collection[int]) -> dict[int, dict[str, str]]:
+    """Each case's record, as it was sent."""
+    query = sa.select(cases.c.id, cases.c.body)
+    return {
+        case_id: json.loads(body)["values"]
+        for part in _parts(case_ids)
+        for case_id, body in connection.execute(query.where(cases.c.id.in_(part)))
+    }
+
+
+def add_resends(connection: Connection, run: str, changed: dict[int, dict[str, str]]) -> None:
+    """The new values, by case. The caller holds the model's lock."""
+    for part in _parts(changed):
+        rows = [{"case_id": id_, "run": run, "new_values": changed[id_]} for id_ in part]
+        connection.execute(resends.insert(), rows)
 
 
 def resends_of(

@@ -10,7 +10,7 @@ import regcheck
 from regcheck.cli import main
 from regcheck.settings import silence_prefect_telemetry
 from regcheck.store.database import Store, parse_url
-from tests.samples import FORMULA, mistyped, sales
+from tests.samples import FORMULA, SALES_MODEL, mistyped, sales
 from tests.shared import unavailable
 
 silence_prefect_telemetry()
@@ -92,7 +92,7 @@ def cli(capsys):
 def registered(cli, tmp_path):
     """The model `sales`, with the key `id`."""
     sales(600, seed=1).to_csv(tmp_path / "reference.csv", index=False)
-    cli("register", "sales", "--reference", "reference.csv", "--formula", FORMULA, "--key", "id")
+    cli("register", "sales", *SALES_MODEL)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 FORMULA = "price ~ size + age + region"
+SALES_MODEL = ("--reference", "reference.csv", "--formula", FORMULA, "--key", "id")
 
 
 def sales(n_rows, seed, first_id=0):

@@ -70,7 +70,7 @@ def run_alert(run: Run, result: Result, changes: Changes, base_url: str, n_held:
     consequence = _CONSEQUENCES[result.verdict]
     lines = [
         f"The batch {run.batch_name} {consequence}.",
-        f"{base_url.rstrip('/')}/runs/{run.id}",
+        run_link(base_url, run.id),
         "",
     ]
     for word, finding in news:
@@ -97,6 +97,10 @@ def run_alert(run: Run, result: Result, changes: Changes, base_url: str, n_held:
         title=f"{run.model}: a batch {consequence} ({about})",
         body="\n".join(lines),
     )
+
+
+def run_link(base_url: str, run_id: str) -> str:
+    return f"{base_url.rstrip('/')}/runs/{run_id}"
 
 
 def model_link(base_url: str, model: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import mode
 
 import numpy as np
 from scipy import special
@@ -140,9 +141,7 @@ def on_records(
     ]
     one = len(cases) == 1
     text = f"{count(len(cases), 'record')} {'stands' if one else 'stand'} out"
-    if causes and 2 * causes.count(cause := max(sorted(set(causes)), key=causes.count)) > len(
-        cases
-    ):
+    if causes and 2 * causes.count(cause := mode(sorted(causes))) > len(cases):
         text += f" ({'mostly ' * (causes.count(cause) < len(cases))}{cause})"
     if material:
         text += (
@@ -214,14 +213,7 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
     if len(aliases) and not monitoring:
         names = [name for name, j in batch.encoded.names.items() if solution.aliased[j]]
         involved = solution.aliased | in_aliases(refit.fit.design, aliases)
-        columns = list(
-            dict.fromkeys(
-                c
-                for t in batch.encoded.terms
-                if involved[list(t.positions)].any()
-                for c in t.columns
-            )
-        )
+        columns = batch.encoded.columns_behind(involved)
         brief = (
             f"The terms in {listed(columns)} are aliased: the rows cannot tell their effects apart."
         )

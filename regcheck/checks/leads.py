@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
+from statistics import mode
 
 import numpy as np
 
@@ -67,7 +68,7 @@ def commonest_cause(records: Records) -> tuple[Lead, float]:
     causes = [(lead.suspect.column, lead.suspect.hypothesis) for lead in leads if lead.recognised]
     if not causes:
         return leads[0], 0.0
-    cause = max(sorted(set(causes)), key=causes.count)
+    cause = mode(sorted(causes))
     lead = next(x for x in leads if (x.suspect.column, x.suspect.hypothesis) == cause)
     return lead, causes.count(cause) / len(leads)
 

@@ -65,8 +65,9 @@ def periods_of(table: Table, column: str | None) -> dict[str, Positions] | None:
 
 def learn(analysis: Analysis, periods: dict[str, Positions] | None, policy: Policy) -> Learnt:
     batch, counted = analysis.batch, ~analysis.sorted.suspects
-    knowledge, candidates = _knowledge(analysis, counted, policy)
-    residuals = _own_residuals(batch, knowledge)
+    knowledge, candidates, scoring = _knowledge(analysis, counted, policy)
+    # The reference's rows are in the fit, so its error does not add to their variance.
+    residuals = replace(scoring.residuals, weights=1 / scoring.scored.variances)
     standards = Standards(
         candidates=candidates,
         budget=policy.false_alarms,
@@ -92,7 +93,7 @@ def learn(analysis: Analysis, periods: dict[str, Positions] | None, policy: Poli
 
 def _knowledge(
     analysis: Analysis, counted: Mask, policy: Policy
-) -> tuple[Knowledge, tuple[Candidate, ...]]:
+) -> tuple[Knowledge, tuple[Candidate, ...], Scoring]:
     """The suspects play no part in any of it, so gross errors cannot widen a limit."""
     batch, diagnosed = analysis.batch, analysis.sorted.search
     design, rows = diagnosed.view.design, np.flatnonzero(counted)
@@ -120,15 +121,9 @@ def _knowledge(
         tails=Tails(df),
         floor=residuals.floor,
     )
-    scores = Scoring(batch, knowledge).scores
-    tails = fit_tails(scores[counted], df, doubtful=scores[~counted])
-    return replace(knowledge, tails=tails), candidates
-
-
-def _own_residuals(batch: Batch, knowledge: Knowledge) -> Residuals:
-    """The reference's rows are in the fit, so its error does not add to their variance."""
     scoring = Scoring(batch, knowledge)
-    return replace(scoring.residuals, weights=1 / scoring.scored.variances)
+    tails = fit_tails(scoring.scores[counted], df, doubtful=scoring.scores[~counted])
+    return replace(knowledge, tails=tails), candidates, scoring
 
 
 def _with_drifts(

@@ -46,11 +46,7 @@ class Refit:
         """Those of the terms whose coefficients run off to infinity."""
         errors = np.nan_to_num(self.fit.solution.standard_errors() * self.fit.design.lengths())
         wild = errors > _RUNAWAY * np.sqrt(self.fit.design.n_rows)
-        return list(
-            dict.fromkeys(
-                c for t in self.encoded.terms if wild[list(t.positions)].any() for c in t.columns
-            )
-        )
+        return self.encoded.columns_behind(wild)
 
     def summary(self) -> FitSummary:
         fit, encoded = self.fit, self.encoded

@@ -8,6 +8,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.events import emit_event
 
 from regcheck.alerts.delivery import deliver_due
+from regcheck.alerts.messages import run_link
 from regcheck.flows.discretion import discreet_errors
 from regcheck.pipeline.run import Checked
 from regcheck.render.words import counts_text
@@ -16,7 +17,7 @@ from regcheck.store.database import Store
 
 def publish(checked: Checked) -> None:
     run, result = checked.run, checked.result
-    link = f"{checked.model.store.settings.base_url.rstrip('/')}/runs/{run.id}"
+    link = run_link(checked.model.store.settings.base_url, run.id)
     lines = [
         f"# {_escaped(run.model)}: {result.verdict}",
         f"{_escaped(run.batch_name)}, against version {run.version}. {counts_text(result.counts)}",

@@ -14,7 +14,6 @@ from regcheck.errors import StoreError
 from regcheck.flows.monitoring import digest, monitor
 from regcheck.pipeline.models import Model
 from regcheck.pipeline.registration import Schedule
-from regcheck.store import registry
 from regcheck.store.database import Store
 
 DIGEST_CRON = "0 7 * * *"
@@ -23,9 +22,7 @@ _RUNS_AT_ONCE = 4
 
 
 def scheduled_models(store: Store) -> dict[str, Schedule]:
-    with store.reading() as connection:
-        names = registry.model_names(connection)
-    schedules = {name: Model.load(store, name).registration.schedule for name in names}
+    schedules = {model.name: model.registration.schedule for model in Model.every(store)}
     return {name: schedule for name, schedule in schedules.items() if schedule}
 
 

@@ -102,6 +102,11 @@ class Encoded:
         observed = self.observed if weights is None else replace(self.observed, weights=weights)
         return fit_glm(self.design, observed, start)
 
+    def columns_behind(self, coefficients: Mask) -> list[str]:
+        """The table's columns in the terms that have any of these coefficients."""
+        terms = [term for term in self.terms if coefficients[list(term.positions)].any()]
+        return list(dict.fromkeys(name for term in terms for name in term.columns))
+
     def scatter(self, values: np.ndarray) -> np.ndarray:
         """One value per row of the table; NaN for the rows that are not in the design."""
         if len(self.rows) == self.n_received:

@@ -59,7 +59,7 @@ def backtest(
     else:
         model = Model.load(open_store(), name)
         registration, baseline = model.registration, model.baseline
-        reference = model.stored(model.version.reference_name, model.version.reference_sha256)
+        reference = model.reference()
     if not (locations or period or baseline.period):
         raise ConfigurationError(
             "Name the files to replay, or a --period to split the reference by."

@@ -17,7 +17,7 @@ from regcheck.intake.files import without_secrets
 from regcheck.intake.queries import run_query
 from regcheck.pipeline.models import Model
 from regcheck.pipeline.monitor import lateness, list_files
-from regcheck.pipeline.overview import all_channels, standings
+from regcheck.pipeline.overview import all_channels
 from regcheck.store import outbox
 from regcheck.store.database import Store, revision_of
 
@@ -41,8 +41,8 @@ def examine() -> Iterator[Symptom]:
     yield Symptom("store", True, f"{store.engine.dialect.name}, open for writing")
     yield Symptom("migrations", True, f"up to date, at {revision}")
     yield _symptom("Prefect", _prefect)
-    for standing in standings(store):
-        yield _symptom(f"model {standing.model.name}", partial(_model, standing.model))
+    for model in Model.every(store):
+        yield _symptom(f"model {model.name}", partial(_model, model))
     for reference in all_channels(store):
         yield _symptom(f"channel {reference}", partial(_channel, reference))
     failing = [delivery for _, delivery in waiting if delivery.last_error]

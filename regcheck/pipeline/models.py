@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
-from regcheck.checks.results import Severity
+from regcheck.checks.results import Case, Severity
 from regcheck.errors import DataError
 from regcheck.pipeline.registration import Registration
-from regcheck.store import content, registry
+from regcheck.store import content, queue, registry
 from regcheck.store.database import Store
 from regcheck.store.registry import Version
-from regcheck.store.runs import Run
+from regcheck.store.runs import Release, Run
 
 if TYPE_CHECKING:
     from regcheck.checks.assembly import Memory
@@ -39,6 +40,13 @@ class Model:
     @classmethod
     def of_run(cls, store: Store, run: Run) -> Model:
         return cls.load(store, run.model, run.version)
+
+    @classmethod
+    def every(cls, store: Store) -> list[Model]:
+        """The newest version of each."""
+        with store.reading() as connection:
+            names = registry.model_names(connection)
+            return [cls(store, registry.get_version(connection, name)) for name in names]
 
     @property
     def name(self) -> str:
@@ -74,6 +82,25 @@ class Model:
         except DataError as error:
             return unreadable(str(error), self.registration.formula, self.registration.policy)
         return self.baseline.check(table, memory=memory)
+
+    def kept_before(self, cases: Sequence[Case]) -> list[Case]:
+        """Those that a steward has already decided to keep.
+
+        Without a key, nothing is recognised.
+        """
+        if not self.registration.key:
+            return []
+        with self.store.reading() as connection:
+            return queue.kept_among(connection, self.name, cases)
+
+    def reference(self) -> Delivery:
+        return self.stored(self.version.reference_name, self.version.reference_sha256)
+
+    def released_table(self, release: Release) -> Table:
+        from regcheck.intake.options import ReadOptions
+
+        options = ReadOptions(**release.manifest["released"]["read"])
+        return self.read(self.stored(release.name, release.sha256), options)
 
     def stored(self, name: str, sha256: str) -> Delivery:
         from regcheck.intake.files import Delivery

@@ -94,5 +94,7 @@ def _digest(store: Store, standing: Standing) -> Alert:
 
 def all_channels(store: Store) -> list[str]:
     """Every channel that any model, or the site, has."""
-    own = [reference for s in standings(store) for reference in s.model.channels(Severity.CRITICAL)]
+    own = [
+        reference for model in Model.every(store) for reference in model.channels(Severity.CRITICAL)
+    ]
     return list(dict.fromkeys(own + [SITE_CHANNEL] * bool(store.settings.alert_url)))

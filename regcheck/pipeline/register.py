@@ -18,12 +18,12 @@ from regcheck.checks.variance import VarianceModel
 from regcheck.credentials import reveal
 from regcheck.errors import ConfigurationError, DecisionError
 from regcheck.intake.files import Delivery, fetch
-from regcheck.intake.options import ReadOptions
 from regcheck.intake.queries import run_query
 from regcheck.intake.schema import Schema
 from regcheck.intake.table import Table
 from regcheck.intake.yaml_text import read_text
 from regcheck.models.formula import parse_formula
+from regcheck.pipeline.corrections import Original
 from regcheck.pipeline.decide import required_text
 from regcheck.pipeline.models import SITE_CHANNEL, Model
 from regcheck.pipeline.registration import Query, Registration
@@ -32,7 +32,7 @@ from regcheck.settings import write_private
 from regcheck.store import content, queue, registry, runs
 from regcheck.store.database import Store
 from regcheck.store.registry import Version
-from regcheck.store.runs import Purpose, Run
+from regcheck.store.runs import Purpose, Release, Run
 
 _ADOPTABLE = ("formula", "weights", "variance")
 _FROM_RUNS = "accepted-runs.parquet"
@@ -84,7 +84,7 @@ def register(store: Store, registration: Registration, by: str, reason: str = ""
         stored |= {name: latest.registration[name] for name in _ADOPTABLE}
         stored["justification"] = stored["justification"] or latest.registration["justification"]
     if latest and before["reference"] == declared["reference"]:
-        reference = Model(store, latest).stored(latest.reference_name, latest.reference_sha256)
+        reference = Model(store, latest).reference()
         if reference.name == _FROM_RUNS and registration.period:
             stored["period"] = _RUN_COLUMN
     reference = reference or queried(registration)
@@ -166,8 +166,8 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
     by, reason = required_text(by, "your name (--by)"), required_text(reason, "a reason (--reason)")
     model = Model.load(store, name)
     frames: list[pd.DataFrame] = []
-    for run, delivery, options in _accepted(model, run_ids):
-        table = model.read(delivery, options)
+    for run, release in _accepted(model, run_ids):
+        table = model.released_table(release) if release else Original(model, run).table
         rows = _understood(model, table)
         frames.append(rows.assign(**{_RUN_COLUMN: f"{len(frames) + 1:05} {run.id}"}))
     if not frames:
@@ -214,7 +214,7 @@ def adopt(
         variance = VarianceModel.parse(follow_up.variance)
         text = variance.to_estimate() if follow_up.trial_weights else follow_up.variance
         changes |= {"weights": None, "variance": text, "justification": justification}
-    reference = model.stored(model.version.reference_name, model.version.reference_sha256)
+    reference = model.reference()
     version = replace(
         _successor(model, reference, by, record.change, changes), record=asdict(record)
     )
@@ -273,7 +273,8 @@ def _claim(connection: registry.Connection, version: Version) -> None:
         raise ConfigurationError(f"Someone else has just changed {version.model}. Try again.")
 
 
-def _accepted(model: Model, run_ids: Sequence[str]) -> list[tuple[Run, Delivery, ReadOptions]]:
+def _accepted(model: Model, run_ids: Sequence[str]) -> list[tuple[Run, Release | None]]:
+    """Each with its standing release, if it has one."""
     with model.store.reading() as connection:
         listed = runs.list_runs(connection, model.name, purpose=Purpose.BATCH)[::-1]
         for run_id in set(run_ids) - {entry.run.id for entry in listed}:
@@ -283,19 +284,9 @@ def _accepted(model: Model, run_ids: Sequence[str]) -> list[tuple[Run, Delivery,
             run = entry.run
             if run.id not in run_ids and (run_ids or run.version != model.version.number):
                 continue
-            if release := next(iter(runs.standing_releases(connection, run.id)), None):
-                delivery = model.stored(release.name, release.sha256)
-                accepted.append(
-                    (run, delivery, ReadOptions(**release.manifest["released"]["read"]))
-                )
-            elif Verdict(run.verdict).loads and not runs.is_amended(connection, run.id):
-                accepted.append(
-                    (
-                        run,
-                        model.stored(run.batch_name, run.batch_sha256),
-                        ReadOptions(**run.options),
-                    )
-                )
+            release = next(iter(runs.standing_releases(connection, run.id)), None)
+            if release or (Verdict(run.verdict).loads and not runs.is_amended(connection, run.id)):
+                accepted.append((run, release))
             elif run_ids:
                 raise DecisionError(
                     f"Run {run.id} is held, or has corrections that are not released. Release "

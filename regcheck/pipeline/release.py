@@ -163,11 +163,7 @@ def _recheck(
     kept = {entry.case.row - 1 for entry in entries if entry.status is Status.KEPT}
 
     def memory(cases: Sequence[Case]) -> list[Case]:
-        with model.store.reading() as connection:
-            earlier = (
-                queue.kept_among(connection, model.name, cases) if model.registration.key else []
-            )
-        rows = {case.row for case in earlier}
+        rows = {case.row for case in model.kept_before(cases)}
         return [case for case in cases if case.row in rows or positions[case.row - 1] in kept]
 
     report = model.check(delivery, options, memory)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TypeAlias
@@ -15,7 +14,7 @@ from regcheck.checks.assembly import unreadable
 from regcheck.checks.batch import check_cells
 from regcheck.checks.cases import canonical
 from regcheck.checks.report import Report
-from regcheck.checks.results import Case, Result, Verdict
+from regcheck.checks.results import Result, Verdict
 from regcheck.errors import DataError
 from regcheck.intake.cells import Kind
 from regcheck.intake.files import Delivery, fetch, name_of
@@ -84,10 +83,7 @@ class Checked:
 
     def _table(self) -> Table:
         if self.release is not None:
-            released = self.model.stored(self.release.name, self.release.sha256)
-            return self.model.read(
-                released, ReadOptions(**self.release.manifest["released"]["read"])
-            )
+            return self.model.released_table(self.release)
         if not self.may_load:
             raise DataError(
                 f"Run {self.run.id} is {self.result.verdict}, so it has no rows to load."
@@ -119,22 +115,16 @@ def check_delivery(
     """A batch that `arrived` from the model's source is checked once, whatever the version."""
     store = model.store
     with store.reading() as connection:
-        release = runs.release_touching(connection, model.name, delivery.sha256)
-        if release is not None:
-            known: Run | None = runs.get_run(connection, release.run)
-        else:
-            known = _earlier_run(connection, model, delivery, options, any_version=bool(arrival))
+        known = runs.released_run(connection, model.name, delivery.sha256) or _earlier_run(
+            connection, model, delivery, options, any_version=bool(arrival)
+        )
     if known is not None:
         if arrival is not None:
             with store.writing() as connection:
                 runs.add_arrival(connection, model.name, arrival, known.id)
         return _repeat(model, delivery, known)
 
-    def kept_before(cases: Sequence[Case]) -> list[Case]:
-        with store.reading() as connection:
-            return queue.kept_among(connection, model.name, cases)
-
-    report = model.check(delivery, options, kept_before if model.registration.key else None)
+    report = model.check(delivery, options, model.kept_before)
     return _record(model, delivery, options, report, arrival)
 
 

@@ -7,14 +7,12 @@ the logit.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from scipy import special
 
 from regcheck.stats.arrays import Mask, Vector
 
-FamilyName = Literal["gaussian", "poisson", "gamma", "binomial", "tweedie"]
 _MOST_EVENTS = 30.0  # With more expected, a Tweedie sum is as good as one gamma variable.
 
 

@@ -225,16 +225,16 @@ def releases_of(connection: Connection, run_id: str) -> list[Release]:
     return [Release(**row) for row in connection.execute(query).mappings()]
 
 
-def release_touching(connection: Connection, model: str, sha256: str) -> Release | None:
-    """The latest release that was made from these bytes, or that consists of them."""
+def released_run(connection: Connection, model: str, sha256: str) -> Run | None:
+    """The run of the latest release that was made from these bytes, or that consists of them."""
     either = (releases.c.sha256 == sha256) | (runs.c.batch_sha256 == sha256)
     query = (
-        sa.select(*_RELEASE)
-        .join(runs, runs.c.id == releases.c.run)
+        sa.select(*_RUN)
+        .join(releases, runs.c.id == releases.c.run)
         .where(runs.c.model == model, runs.c.purpose == Purpose.BATCH, either)
     )
     row = connection.execute(query.order_by(releases.c.sequence.desc())).mappings().first()
-    return None if row is None else Release(**row)
+    return None if row is None else Run(**row)
 
 
 def _rulings(connection: Connection, run_id: str) -> dict[int, tuple[str, dict[str, str]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.resources import files
 from urllib.parse import urlsplit
@@ -38,8 +38,8 @@ _HEADERS = {
 }
 
 
-def create_app(store: Store, hosts: Sequence[str] = ()) -> FastAPI:
-    """It answers only for loopback, the host of the site's `base_url`, and any other `hosts`."""
+def create_app(store: Store) -> FastAPI:
+    """It answers only for loopback and the host of the site's `base_url`."""
 
     @asynccontextmanager
     async def delivering(_: FastAPI) -> AsyncIterator[None]:
@@ -66,7 +66,7 @@ def create_app(store: Store, hosts: Sequence[str] = ()) -> FastAPI:
         https_only=public.scheme == "https",
     )
     app.middleware("http")(_guard)
-    allowed = ["127.0.0.1", "localhost", public.hostname or "localhost", *hosts]
+    allowed = ["127.0.0.1", "localhost", public.hostname or "localhost"]
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=allowed, www_redirect=False)
     return app
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 from regcheck.demo.story import flights
 from tests.checks.test_patterns import STRUCTURE, planted
-from tests.samples import FORMULA, mistyped, sales
+from tests.samples import FORMULA, SALES_MODEL, mistyped, sales
 
 
 def saved(table, name="batch.csv"):
@@ -135,18 +135,7 @@ def test_the_inferred_schema_is_written_out_and_can_be_edited(cli, registered, h
     batch.loc[4, ["age", "price"]] = 62, batch["price"][4] - (62 - batch["age"][4]) / 2
 
     cli("check", "sales", saved(batch))
-    cli(
-        "register",
-        "sales",
-        "--reference",
-        "reference.csv",
-        "--formula",
-        FORMULA,
-        "--key",
-        "id",
-        "--schema",
-        "mine.yaml",
-    )
+    cli("register", "sales", *SALES_MODEL, "--schema", "mine.yaml")
 
     assert "age must be below 61" in cli("check", "sales", "batch.csv", status=3).text
 

@@ -12,7 +12,7 @@ from regcheck.errors import DecisionError
 from regcheck.pipeline import decide
 from regcheck.pipeline.run import check_batch
 from regcheck.store import queue
-from tests.samples import FORMULA, mistyped, sales
+from tests.samples import FORMULA, SALES_MODEL, mistyped, sales
 
 pytestmark = pytest.mark.usefixtures("either_database")
 RIGHT = sales(200, seed=2)["price"]
@@ -75,18 +75,7 @@ def test_a_decision_without_its_grounds_is_refused(cli, held, decision, refusal)
 
 def test_a_correction_must_pass_the_schema(cli, registered):
     Path("schema.yaml").write_text("columns: {price: {dtype: float64, greater_than: 0}}")
-    cli(
-        "register",
-        "sales",
-        "--reference",
-        "reference.csv",
-        "--formula",
-        FORMULA,
-        "--key",
-        "id",
-        "--schema",
-        "schema.yaml",
-    )
+    cli("register", "sales", *SALES_MODEL, "--schema", "schema.yaml")
     mistyped(sales(200, 2), [3], factor=-1).to_csv("batch.csv", index=False)
     cli("check", "sales", "batch.csv", status=3)
     (case,) = cli("queue", "list", "--json").json
@@ -389,8 +378,7 @@ def test_a_confirmed_error_does_not_load_with_a_batch_that_only_warned(cli, regi
 
 def test_a_version_with_the_same_baseline_does_not_double_the_cases(cli, held, monkeypatch):
     monkeypatch.setenv("HOOK", "json://127.0.0.1:9")
-    model = ("--reference", "reference.csv", "--formula", FORMULA, "--key", "id")
-    assert "version 2" in cli("register", "sales", *model, "--channel", "env:HOOK").text
+    assert "version 2" in cli("register", "sales", *SALES_MODEL, "--channel", "env:HOOK").text
 
     assert cli("check", "sales", "batch.csv", "--json", status=3).json["run"] == held[0]
     assert open_keys(cli) == ["S3", "S50"]

@@ -22,6 +22,10 @@ class Settings(BaseSettings):
         An apprise URL that gets the alerts of every model that names no channel.
     base_url : str
         Where people reach the stewards' pages. Alerts link to it.
+    scratch : Path, optional
+        Where a large batch waits while it is checked. By default a folder in `home`.
+    dask_address : str, optional
+        A Dask scheduler, whose workers then check large files. They must all see `scratch`.
     """
 
     model_config = SettingsConfigDict(env_prefix="REGCHECK_", env_ignore_empty=True, frozen=True)
@@ -30,11 +34,13 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     alert_url: SecretStr | None = None
     base_url: str = "http://127.0.0.1:8420"
+    scratch: Path | None = None
+    dask_address: str | None = None
 
-    @field_validator("home")
+    @field_validator("home", "scratch")
     @classmethod
-    def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().absolute()
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
 
     def folder(self, *names: str) -> Path:
         """`home` or a folder under it, made if need be so that only its owner can enter."""

@@ -27,6 +27,7 @@ from regcheck.checks.units import count, listed
 from regcheck.intake.keys import Keys
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
+from regcheck.stats.arrays import Positions
 from regcheck.stats.fit import Fit
 
 _FEWEST_TO_BE_STUCK = 20
@@ -49,17 +50,17 @@ class Context:
 def assemble(
     batch: Batch, refit: Refit | None, analysis: Analysis | None, context: Context
 ) -> Report:
-    policy, validated, encoded = context.policy, batch.validated, batch.encoded
+    policy, validated, census = context.policy, batch.validated, batch.census
     queue = _Queue(batch, refit, analysis, context.memory)
-    statuses = (
-        {str(s): int(n) for s, n in encoded.statuses().value_counts().items()}
-        if encoded.unfitted
-        else {}
-    )
     search = analysis.sorted.search if analysis else None
     units, notes = (
         units_of(batch.setup),
-        [*context.notes, *coverage.respellings(validated), *[STAND_IN] * batch.setup.deployed],
+        [
+            *context.notes,
+            *coverage.respellings(validated),
+            *coverage.sampling_note(batch),
+            *[STAND_IN] * batch.setup.deployed,
+        ],
     )
 
     patterns = []
@@ -78,8 +79,8 @@ def assemble(
             notes.append(f"Patterns were sought with {count(aside, 'suspect record')} set aside.")
     others = [
         *gate.on_table(validated, batch.setup.required, policy),
-        *gate.on_flags(queue.flags, encoded.n_received, policy),
-        *gate.on_gaps(batch, statuses, context.gaps),
+        *gate.on_flags(queue.flags, census.received, policy),
+        *gate.on_gaps(batch, context.gaps),
     ]
     absent = [name for name in validated.absent if name in batch.setup.watch]
     others += [gate.on_absent_watch(absent)] if absent else []
@@ -98,17 +99,17 @@ def assemble(
 
     rulings = _strongest_first(patterns, others)
     verdict, reason, brief = gate.verdict_of(rulings)
-    waiting = statuses.get(Obstacle.WAITING, 0)
+    waiting = census.statuses[Obstacle.WAITING]
     return Report(
         verdict=verdict,
         reason=reason,
         brief=brief,
         formula=batch.setup.formula_text,
         counts=Counts(
-            received=encoded.n_received,
-            fitted=batch.n_rows,
+            received=census.received,
+            fitted=census.fitted,
             waiting=waiting,
-            unfitted=encoded.n_received - batch.n_rows - waiting,
+            unfitted=census.received - census.fitted - waiting,
             queued=len(queue.cases),
             kept=queue.n_kept,
         ),
@@ -118,7 +119,7 @@ def assemble(
         tests=refit.tests() if refit else (),
         findings=tuple(ruling.finding for ruling in rulings),
         cases=tuple(queue.cases),
-        not_checked=tuple(coverage.not_checked(batch, statuses, refit, search)),
+        not_checked=tuple(coverage.not_checked(batch, refit, search)),
         notes=tuple(notes),
         sensitivity=coverage.sensitivity(search, units) if search else None,
         policy=policy,
@@ -126,15 +127,22 @@ def assemble(
     )
 
 
-def incomplete(validated: Validated, setup: Setup, policy: Policy) -> Report:
-    """The report on a batch that lacks a column which the model needs."""
+def incomplete(
+    validated: Validated, setup: Setup, policy: Policy, n_rows: int | None = None
+) -> Report:
+    """The report on a batch that lacks a column which the model needs.
+
+    If the batch has `n_rows`, `validated` holds only some of them.
+    """
     flags = list(rule_flags(validated))
     rulings = [
         *gate.on_table(validated, setup.required, policy),
-        *gate.on_flags(flags, len(validated.table), policy),
+        *gate.on_flags(flags, n_rows or len(validated.table), policy),
     ]
     cases = build_cases(validated, setup.model_columns, flags, {}, {})
     workings = Workings(validated.table.frame.index, validated.keys)
+    if n_rows is not None:
+        workings = Workings(pd.RangeIndex(n_rows), Keys(n_rows))
     return _unjudged(rulings, cases, setup.formula_text, policy, workings)
 
 
@@ -145,6 +153,14 @@ def unreadable(cause: str, formula: str, policy: Policy, index: pd.Index | None 
     advice = "The run's report gives the cause. Mend the file or the setting, and check again."
     ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
     return _unjudged([ruling], [], formula, policy, Workings(index, Keys(len(index))))
+
+
+def overwhelming(cause: str, formula: str, policy: Policy, n_rows: int) -> Report:
+    """The report on a batch with more cases than the queue takes."""
+    ruling = gate.unchecked("schema", (), cause)
+    advice = "So many records share a fault that it must be mended at the source."
+    ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
+    return _unjudged([ruling], [], formula, policy, Workings(pd.RangeIndex(n_rows), Keys(n_rows)))
 
 
 def _unjudged(
@@ -210,32 +226,36 @@ class _Queue:
                 impacts = dict(zip(positions, self._impacts(clean, rows, analysis), strict=True))
 
         self.flags = [flag for flag in flags if len(flag.rows)]
-        columns = batch.setup.model_columns
-        self.cases = build_cases(batch.validated, columns, self.flags, suspects, impacts)
-        kept = np.array(
-            [case.row - 1 for case in memory(self.cases)] if memory and self.cases else []
+        sample = batch.extract.sample if batch.extract else None
+        cases_of = partial(
+            build_cases,
+            batch.validated,
+            batch.setup.model_columns,
+            suspects=suspects,
+            impacts=impacts,
+            even=None if sample is None else sample.even,
         )
+        self.cases = cases_of(self.flags)
+        kept = self._rows_of(memory(self.cases) if memory and self.cases else [])
         self.n_kept = len(kept)
         if self.n_kept:
             self.flags = [left for flag in self.flags if len((left := flag.without(kept)).rows)]
-            self.cases = build_cases(batch.validated, columns, self.flags, suspects, impacts)
+            self.cases = cases_of(self.flags)
         unusual = {row for f in self.flags if f.cause is Cause.UNUSUAL for row in f.rows.tolist()}
-        self.unusual = [case for case in self.cases if case.row - 1 in unusual]
+        pairs = zip(self.cases, self._rows_of(self.cases).tolist(), strict=True)
+        self.unusual = [case for case, row in pairs if row in unusual]
+
+    def _rows_of(self, cases: Collection[Case]) -> Positions:
+        return self.batch.validated.table.rows_at(case.row - 1 for case in cases)
 
     def fit_without_unusual(self) -> tuple[FitSummary | None, float]:
         """The exact refit, and how far the records move the others' fitted values."""
         assert self.refit is not None
-        rows = np.isin(self.batch.encoded.rows, [case.row - 1 for case in self.unusual])
+        rows = np.isin(self.batch.encoded.rows, self._rows_of(self.unusual))
         if rows.all():
             return None, math.inf
-        fit = self.refit.without(rows)
-        moved = _distance(self.refit.fit, fit)
-        if self.batch.setup.deployed and self.batch.setup.family is None:
-            # A sound record that only the deployed model misses, as trees do beyond their range,
-            # moves the stand-in but not a fit to the response itself.
-            plain = partial(Fit.of, fit.design, self.batch.encoded.observed_response)
-            moved = min(moved, _distance(plain(self.refit.fit.weights), plain(fit.weights)))
-        return summarise(fit.solution, self.batch.encoded.names), moved
+        moved = self.refit.moved_by(rows, deployed=self.batch.setup.deployed)
+        return summarise(self.refit.without(rows).solution, self.batch.encoded.names), moved
 
     def _impacts(self, clean: Fit, rows: np.ndarray, analysis: Analysis) -> list[float]:
         """How far each row moves the clean fit, by joining it or by leaving it."""
@@ -250,12 +270,6 @@ class _Queue:
         )
         moves = np.abs(clean.residuals[rows]) * np.sqrt(weights * leverage / clean.mass) / slack
         return (moves / analysis.sorted.search.unit).tolist()
-
-
-def _distance(every: Fit, fewer: Fit) -> float:
-    """The typical gap between two fits, over the rows that the second counts."""
-    moves = every.fitted - fewer.fitted
-    return math.sqrt(moves @ fewer.weigh(moves) / fewer.mass)
 
 
 def _leads(analysis: Analysis, rows: np.ndarray) -> list[Suspect]:

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, TypeAdapter
 
-from regcheck.checks.assembly import Context, Memory, assemble, incomplete, unreadable
+from regcheck.checks.analysis import Analysis
+from regcheck.checks.assembly import Context, Memory, assemble, incomplete, overwhelming, unreadable
 from regcheck.checks.batch import Batch, Names, Setup, check_cells
 from regcheck.checks.deployed import Regressor, fit_clone, predict, refit_note
 from regcheck.checks.diagnosis import diagnose_with
+from regcheck.checks.extraction import Batches, Extraction, TooManyCasesError
 from regcheck.checks.gate import FEWEST_WITH_BASELINE, Gaps
 from regcheck.checks.learning import learn, periods_of
 from regcheck.checks.monitoring import Knowledge, analyse
 from regcheck.checks.policy import Policy
 from regcheck.checks.preparation import learn_setup
 from regcheck.checks.refit import Refit
-from regcheck.checks.report import Report
+from regcheck.checks.report import Report, Workings
 from regcheck.checks.results import FitSummary
+from regcheck.checks.sampling import rows_at_once
 from regcheck.checks.standards import Standards
 from regcheck.errors import ConfigurationError, DataError
+from regcheck.intake.stacks import MemoryStack, Stack, every_row
 from regcheck.intake.table import Table
+from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Encoder
 from regcheck.stats.threads import one_blas_thread
 
@@ -69,29 +74,59 @@ class Baseline:
         """
         table = Table.of(batch)
         try:
-            validated = check_cells(table, self.setup, self.levels)
+            validated = self.validate(table)
         except DataError as error:
             return unreadable(str(error), self.setup.formula_text, self.policy, table.frame.index)
-        if set(validated.absent) & set(self.setup.required):
-            return incomplete(validated, self.setup, self.policy)
-        prepared = Batch.of(validated, self.setup, self.encoder)
-        refit, analysis, note = None, None, None
-        if prepared.n_rows and self.regressor:
-            prepared = prepared.with_estimates(
-                predict(self.regressor.estimator, prepared, np.arange(prepared.n_rows))
+        if len(table) > rows_at_once(table.frame.shape[1]):
+            return self.check_stack(MemoryStack(validated), memory=memory)
+        return self._check_at_once(validated, memory)
+
+    @one_blas_thread()
+    def check_stack(self, stack: Stack, *, memory: Memory | None = None) -> Report:
+        """The same for a batch in blocks, in memory that does not grow with its rows."""
+        if self.setup.lacks(stack.head):
+            report = incomplete(stack.head, self.setup, self.policy, stack.n_rows)
+        else:
+            batches = Batches(stack, self.setup, self.encoder)
+            extraction = Extraction(
+                batches, self.knowledge, self.standards, self.policy.false_cases
             )
-        if prepared.n_rows:
-            refit = Refit.of(prepared)
-            analysis = analyse(prepared, self.knowledge, self.standards, self.policy.false_cases)
-            if self.regressor:
-                note = refit_note(
-                    self.regressor.estimator, prepared, np.flatnonzero(~analysis.sorted.suspects)
+            try:
+                report = self._report(*extraction.run(), memory)
+            except TooManyCasesError as error:
+                report = overwhelming(
+                    str(error), self.setup.formula_text, self.policy, stack.n_rows
                 )
+
+        @one_blas_thread()
+        def in_full() -> Workings:
+            return self._check_at_once(every_row(stack), None).workings
+
+        return replace(report, workings=replace(report.workings, in_full=in_full))
+
+    @cached_property
+    def validate(self) -> Callable[[Table], Validated]:
+        """Parses a table and applies the rules. It is small enough to send to another machine."""
+        return partial(_validated, self.setup, self.encoder, self.levels, self.regressor)
+
+    def _check_at_once(self, validated: Validated, memory: Memory | None) -> Report:
+        if self.setup.lacks(validated):
+            return incomplete(validated, self.setup, self.policy)
+        batch, analysis = Batch.of(validated, self.setup, self.encoder), None
+        if batch.n_rows:
+            analysis = analyse(batch, self.knowledge, self.standards, self.policy.false_cases)
+        return self._report(batch, analysis, memory)
+
+    def _report(self, batch: Batch, analysis: Analysis | None, memory: Memory | None) -> Report:
+        note = None
+        if analysis and self.regressor:
+            counted = np.flatnonzero(~analysis.sorted.suspects)
+            note = refit_note(self.regressor.estimator, batch, counted)
         notes = (note,) if note else ()
         context = Context(
             policy=self.policy, memory=memory, gaps=self.gaps, baseline_fit=self.fit, notes=notes
         )
-        return assemble(prepared, refit, analysis, context)
+        return assemble(batch, Refit.of(batch) if batch.n_rows else None, analysis, context)
 
     def diagnose(self, table: Table) -> Report:
         """A table on its own, with this baseline's model and rules."""
@@ -193,6 +228,23 @@ def fit_baseline(
         advice=learnt.advice,
         report=report,
     )
+
+
+def _validated(
+    setup: Setup,
+    encoder: Encoder,
+    levels: dict[str, tuple[str, ...]],
+    regressor: Regressor | None,
+    table: Table,
+) -> Validated:
+    """A regressor's predictions join the columns."""
+    validated = check_cells(table, setup, levels)
+    if regressor is None or setup.lacks(validated):
+        return validated
+    batch = Batch.of(validated, setup, encoder)
+    rows = np.arange(batch.n_rows)
+    estimates = predict(regressor.estimator, batch, rows) if batch.n_rows else np.zeros(0)
+    return batch.with_estimates(estimates).validated
 
 
 @cache

@@ -11,15 +11,19 @@ import numpy as np
 import pandas as pd
 from pydantic import PlainSerializer, PlainValidator
 
+from regcheck.checks.census import Census
 from regcheck.checks.features import FITTED
+from regcheck.checks.sampling import Sample
 from regcheck.checks.variance import VarianceModel
 from regcheck.intake.schema import Schema
+from regcheck.intake.stacks import Stack, every_row
 from regcheck.intake.table import Table
 from regcheck.intake.validation import Validated, validate
 from regcheck.models.encoding import Encoded, Encoder
 from regcheck.models.formula import Formula, parse_formula
-from regcheck.stats.arrays import EPSILON, Mask, Vector, sample_of
+from regcheck.stats.arrays import EPSILON, Mask, Positions, Vector, sample_of
 from regcheck.stats.families import Family
+from regcheck.stats.passes import Blocks
 
 StoredSchema = Annotated[
     Schema, PlainValidator(Schema.from_yaml), PlainSerializer(Schema.to_yaml, return_type=str)
@@ -134,21 +138,53 @@ class Setup:
     def required(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys([*self.key, *self.model_columns, *self.schema.required]))
 
+    def lacks(self, validated: Validated) -> bool:
+        """Whether a required column is absent."""
+        return bool(set(validated.absent) & set(self.required))
+
+
+@dataclass(frozen=True, eq=False)
+class Extract:
+    """The whole of a batch, when only some of its rows are at hand.
+
+    There are a `sample`, over those rows, and `blocks` only if some that can be fitted are not.
+    """
+
+    stack: Stack
+    census: Census
+    sample: Sample | None = None
+    blocks: Blocks[Encoded] | None = None
+
 
 @dataclass(frozen=True, eq=False)
 class Batch:
     setup: Setup
     validated: Validated
     encoded: Encoded
+    extract: Extract | None = None
 
     @classmethod
     def of(cls, validated: Validated, setup: Setup, encoder: Encoder | None = None) -> Batch:
         encoded = setup.encode(encoder, validated.columns, len(validated.table), validated.barred)
-        return cls(setup, validated, encoded)
+        return cls(setup, validated, replace(encoded, positions=validated.table.positions))
+
+    @cached_property
+    def census(self) -> Census:
+        return self.extract.census if self.extract else Census.of(self.encoded)
+
+    def whole(self) -> Validated:
+        """Every row, which for an extract must first be brought into memory."""
+        return every_row(self.extract.stack) if self.extract else self.validated
+
+    @cached_property
+    def sample(self) -> Sample | None:
+        """Over the fitted rows."""
+        sample = self.extract.sample if self.extract else None
+        return sample and sample.take(self.encoded.rows)
 
     @property
     def n_rows(self) -> int:
-        """Of the rows that can be fitted."""
+        """Of the rows at hand that can be fitted."""
         return len(self.encoded.rows)
 
     @cached_property
@@ -187,6 +223,19 @@ class Batch:
         """A residual below this could be rounding, also of numbers written with 15 digits."""
         return max(64 * EPSILON * float(np.quantile(np.abs(self._some_responses), 0.75)), 1e-50)
 
+    def fitted_with_keys(self, keys: list[str]) -> tuple[Validated, Positions]:
+        """A table that holds the fitted records with these keys, and their rows in it."""
+        if self.extract is None:
+            rows = np.flatnonzero(self.validated.keys.text().isin(keys))
+            return self.validated, np.intersect1d(rows, self.encoded.rows)
+        setup, encoder = self.setup, self.encoded.encoder
+
+        def among(block: Validated) -> Positions:
+            return block.table.in_batch(Batch.of(block, setup, encoder).fitted_with_keys(keys)[1])
+
+        positions = np.concatenate(list(self.extract.stack.each(among)))
+        return self.extract.stack.select(positions), np.arange(len(positions))
+
     def with_estimates(self, estimates: Vector) -> Batch:
         """Rows that cannot be fitted anyway get a stand-in, so that their status stays as it is."""
         values = np.full(self.encoded.n_received, 0.5)
@@ -196,7 +245,11 @@ class Batch:
     def with_column(self, name: str, values: pd.Series) -> Batch:
         """The batch as it would be with other values in a column. The original is not touched."""
         validated = replace(self.validated, columns={**self.validated.columns, name: values})
-        return Batch.of(validated, self.setup, self.encoded.encoder)
+        return replace(Batch.of(validated, self.setup, self.encoded.encoder), extract=self.extract)
+
+    def rescaled(self, name: str, factor: float) -> Batch:
+        """With a column that is too large by this factor put right."""
+        return self.with_column(name, self.validated.columns[name] / factor)
 
 
 def as_names(names: Names) -> tuple[str, ...]:

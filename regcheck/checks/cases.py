@@ -21,6 +21,12 @@ from regcheck.stats.arrays import Mask, Positions
 
 _COINCIDENCE = 1e-3  # Records must share a level less often than this by chance to be grouped.
 _LONGEST_QUOTE = 60
+_QUEUED = {  # Any other obstacle is only counted.
+    Obstacle.UNDEFINED: "leaves {} undefined",
+    Obstacle.UNSEEN_LEVEL: "is a level that the reference never had",
+    Obstacle.OUT_OF_RANGE: "is outside the family's range, which is {}",
+    Obstacle.NEGATIVE_WEIGHT: "is a negative weight",
+}
 
 
 class Cause(Enum):
@@ -42,6 +48,7 @@ class Flag:
     ground: str
     rows: Positions
     reasons: Sequence[str]
+    obstacle: Obstacle | None = None
 
     def without(self, rows: Positions) -> Flag:
         stay = np.flatnonzero(~np.isin(self.rows, rows))
@@ -57,13 +64,8 @@ def rule_flags(validated: Validated) -> Iterator[Flag]:
 def obstacle_flags(batch: Batch) -> Iterator[Flag]:
     """Values that obey the schema, but that the model cannot take."""
     for entry in batch.encoded.unfitted:
-        rule = {
-            Obstacle.UNDEFINED: f"leaves {entry.expression} undefined",
-            Obstacle.UNSEEN_LEVEL: "is a level that the reference never had",
-            Obstacle.OUT_OF_RANGE: f"is outside the family's range, which is {entry.expression}",
-            Obstacle.NEGATIVE_WEIGHT: "is a negative weight",
-        }.get(entry.obstacle)
-        if rule:
+        if entry.obstacle in _QUEUED:
+            rule = _QUEUED[entry.obstacle].format(entry.expression)
             columns = tuple(name for name in entry.columns if name in batch.validated.cells)
             rows = np.flatnonzero(entry.rows)
             absurd = _absurd(batch.validated, columns, rows)
@@ -72,7 +74,22 @@ def obstacle_flags(batch: Batch) -> Iterator[Flag]:
                 (Cause.UNSCORED, rows[~absurd], rule),
             ):
                 if len(own):
-                    yield _cell_flag(batch.validated, cause, columns, text, own)
+                    flag = _cell_flag(batch.validated, cause, columns, text, own)
+                    yield replace(flag, obstacle=entry.obstacle)
+
+
+def queued_rows(batch: Batch) -> dict[str, Positions]:
+    """The rows that `rule_flags` and `obstacle_flags` give, by ground. It needs no cells."""
+    found = [(v.columns, v.rule, v.rows) for v in batch.validated.violations]
+    for entry in batch.encoded.unfitted:
+        if entry.obstacle in _QUEUED:
+            rule = _QUEUED[entry.obstacle].format(entry.expression)
+            found.append((entry.columns, rule, np.flatnonzero(entry.rows)))
+    grounds: dict[str, Positions] = {}
+    for columns, rule, rows in found:
+        ground = f"{listed(columns) or 'the row'} {rule}"
+        grounds[ground] = np.union1d(grounds[ground], rows) if ground in grounds else rows
+    return grounds
 
 
 def _absurd(validated: Validated, columns: Sequence[str], rows: Positions) -> Mask:
@@ -109,8 +126,12 @@ def build_cases(
     flags: Sequence[Flag],
     suspects: Mapping[int, Suspect],
     impacts: Mapping[int, float],
+    even: Mask | None = None,
 ) -> list[Case]:
-    """One case for each flagged row, the greatest impact first. Rows are positions in the table."""
+    """One case for each flagged row, the greatest impact first.
+
+    Rows are positions in the table. If that is an extract, its `even` rows stand for the batch.
+    """
     reasons: dict[int, list[str]] = defaultdict(list)
     first: dict[int, Flag] = {}
     for flag in flags:
@@ -140,19 +161,19 @@ def build_cases(
             found[row] = Suspect(
                 column=column, observed=_as_found(values[row][column], validated, column)
             )
-    groups = _groups(validated, first, found)
-    keys = validated.keys.text(rows).tolist()
+    groups = _groups(validated, first, found, even)
+    keys, positions = validated.keys.text(rows).tolist(), validated.table.in_batch(rows).tolist()
     cases = [
         Case(
             key=key,
-            row=row + 1,
+            row=position + 1,
             reasons=tuple(reasons[row]),
             group=groups.get(row),
             suspect=found[row],
             impact=impacts.get(row, math.nan),
             values=values[row],
         )
-        for key, row in zip(keys, rows.tolist(), strict=True)
+        for key, row, position in zip(keys, rows.tolist(), positions, strict=True)
     ]
     return sorted(cases, key=lambda case: 0.0 if math.isnan(case.impact) else -case.impact)
 
@@ -179,7 +200,10 @@ def _as_found(text: str, validated: Validated, column: str) -> float | str | Non
 
 
 def _groups(
-    validated: Validated, first: Mapping[int, Flag], suspects: Mapping[int, Suspect | None]
+    validated: Validated,
+    first: Mapping[int, Flag],
+    suspects: Mapping[int, Suspect | None],
+    even: Mask | None,
 ) -> dict[int, str]:
     """Name the records that seem to share a cause."""
     members: dict[tuple[str, bool], list[int]] = defaultdict(list)
@@ -188,7 +212,7 @@ def _groups(
         if flag.cause is not Cause.UNUSUAL:
             level = (
                 f" ({_quoted(str(suspect.observed))})"
-                if suspect and "a level" in flag.ground
+                if suspect and flag.obstacle is Obstacle.UNSEEN_LEVEL
                 else ""
             )
             members[flag.ground + level, True].append(row)
@@ -201,7 +225,7 @@ def _groups(
     levels = {n: c for n, c in validated.columns.items() if c.dtype == "category"}
     groups: dict[int, str] = {}
     for (cause, stands_alone), rows in members.items():
-        shared = _shared_level(levels, rows) if len(rows) > 2 else None
+        shared = _shared_level(levels, rows, even) if len(rows) > 2 else None
         if len(rows) > 1 and (shared or stands_alone):
             shared = None if shared and shared.split()[1] in cause.split() else shared
             name = ", ".join(filter(None, [count(len(rows), "row"), shared, cause]))
@@ -209,13 +233,17 @@ def _groups(
     return groups
 
 
-def _shared_level(columns: Mapping[str, pd.Series], rows: list[int]) -> str | None:
+def _shared_level(
+    columns: Mapping[str, pd.Series], rows: list[int], even: Mask | None
+) -> str | None:
     """The rarest level that all the rows have, if that is no coincidence."""
     shares: Counter[str] = Counter()
     for name, column in columns.items():
         codes = column.array.codes
         code = codes[rows[0]]
         if code >= 0 and np.all(codes[rows] == code):
-            shares[f"all {name} {column.array.categories[code]}"] = np.mean(codes == code)
+            shares[f"all {name} {column.array.categories[code]}"] = np.mean(
+                (codes if even is None else codes[even]) == code
+            )
     rarest = min(shares, key=shares.__getitem__, default=None)
     return rarest if rarest and shares[rarest] ** (len(rows) - 1) < _COINCIDENCE else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from scipy import optimize, special
 
 from regcheck.checks.batch import Batch
@@ -31,12 +32,10 @@ WHY_UNFITTED = {
 }
 
 
-def not_checked(
-    batch: Batch, statuses: dict[str, int], refit: Refit | None, search: Search | None
-) -> Iterator[NotChecked]:
+def not_checked(batch: Batch, refit: Refit | None, search: Search | None) -> Iterator[NotChecked]:
     for obstacle, because in WHY_UNFITTED.items():
-        if statuses.get(obstacle):
-            yield NotChecked(count(statuses[obstacle], "row"), because)
+        if n_rows := batch.census.statuses[obstacle]:
+            yield NotChecked(count(n_rows, "row"), because)
     for name in batch.validated.absent:
         yield NotChecked(f"the column {name}", "the batch does not have it")
     if search is None or refit is None:
@@ -74,9 +73,19 @@ def not_checked(
         yield NotChecked("further patterns", "only the strongest are reported")
 
 
+def sampling_note(batch: Batch) -> Iterator[str]:
+    if batch.sample:
+        yield (
+            f"All {batch.census.fitted:,} fitted rows were scored and refitted. Patterns, "
+            "plots and "
+            f"follow-ups rest on an even sample of {np.count_nonzero(batch.sample.even):,}, with "
+            "any rows and levels that stand out."
+        )
+
+
 def respellings(validated: Validated) -> Iterator[str]:
-    for name, spellings in validated.respelt.items():
-        pairs = [f"{text!r} as {level!r}" for text, level in spellings.items()]
+    for name, spellings in sorted(validated.respelt.items()):
+        pairs = [f"{text!r} as {level!r}" for text, level in sorted(spellings.items())]
         yield f"In {name}, regcheck read {listed(pairs, 4)}."
 
 

@@ -62,6 +62,7 @@ class _Writer:
         self.form, self.names = pattern.candidate.form, pattern.candidate.features
         self.counted = search.counted.astype(np.float64)
         self.rows_at = search.residuals.row_numbers
+        self.sample = search.residuals.sample
         self.monitoring = search.standards.norms is not None
         self.deployed = search.standards.deployed
         self.standard = "the baseline" if self.monitoring else "the model"
@@ -140,9 +141,13 @@ class _Writer:
             cell = int(min(np.flatnonzero(sizes)[::-1], key=sizes.__getitem__))
         others = np.arange(cells.width) != cell
         gap = change[cell] - change[others] @ sizes[others] / sizes[others].sum()
+        n_rows = sizes[cell]
+        if self.sample and name in self.sample.level_counts:
+            aside = cells.totals(self.sample.searched - self.counted)
+            n_rows = self.sample.level_counts[name][cell] - aside[cell]
         ending = "compared with the baseline" if self.monitoring else "after allowing for the model"
         return lambda level: (
-            f"Where {level(name, cell)} ({count(int(sizes[cell]), 'row')}), {self.y} is "
+            f"Where {level(name, cell)} ({count(int(n_rows), 'row')}), {self.y} is "
             f"{self.units.offset(gap)} the other rows, {ending}."
         )
 

@@ -115,7 +115,7 @@ def diagnose_with(
     periods: Sequence[Positions] = (),
 ) -> Report:
     validated = check_cells(table, setup, {})
-    if set(validated.absent) & set(setup.required):
+    if setup.lacks(validated):
         return incomplete(validated, setup, policy)
     batch = Batch.of(validated, setup)
     if estimator is not None:

@@ -138,7 +138,7 @@ def learn_expectation(
             sparse_whitener=solution.sparse_whitener * scale,
             dense_whitener=solution.dense_whitener * scale,
         ),
-        aliases=aliases_of(solution, design, fit.weights),
+        aliases=aliases_of(fit),
         bends=bends,
         log_spread=log_spread,
         log_spread_range=(float(logs.min()), float(logs.max())),
@@ -160,7 +160,7 @@ def _glm_with_bends(
     for _ in range(3 * bool(forms)):
         bends = Shape.of_mean(forms, Fit.of(view.design, fit.response + bent, fit.weights), view)
         bent = bends(view)
-        fit = fit_glm(view.design, replace(observed, offset=observed.offset + bent), fit.fitted)
+        fit = fit_glm(view.design, replace(observed, offset=observed.offset + bent), fit.solution)
     dispersion = observed.dispersion(fit.means, fit.solution.df_residual - bends.df)
     return bends, fit, math.sqrt(max(dispersion, 1.0 if observed.family.counts else 1e-30))
 

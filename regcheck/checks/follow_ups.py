@@ -15,6 +15,7 @@ from regcheck.checks.batch import ESTIMATES, Batch
 from regcheck.checks.diagnosis import diagnose_with
 from regcheck.checks.held_out import Gain, HeldOut, held_out
 from regcheck.checks.preparation import learn_setup
+from regcheck.checks.refit import Refit
 from regcheck.checks.remedies import Remedy, remedies_for
 from regcheck.checks.report import Report
 from regcheck.checks.results import Finding, FindingKind, FourPartRecord, strict_json
@@ -163,10 +164,15 @@ class _Trials:
     def __init__(self, report: Report) -> None:
         assert report.workings.analysis is not None
         assert report.workings.batch is not None
-        self.report, self.batch = report, report.workings.batch
-        self.aside = np.zeros(report.counts.received, dtype=bool)
-        self.aside[self.batch.encoded.rows[report.workings.analysis.sorted.suspects]] = True
-        self.fit = self._clean_fit(report)
+        batch, self.analysis = report.workings.batch, report.workings.analysis
+        self.report, self.batch, refit = report, batch, report.workings.refit
+        self.aside = np.zeros(batch.encoded.n_received, dtype=bool)
+        self.aside[batch.encoded.rows[self.analysis.sorted.suspects]] = True
+        if batch.extract and batch.extract.sample:
+            rows = np.flatnonzero(batch.extract.sample.even)
+            self.batch = Batch.of(batch.validated.take(rows), batch.setup, batch.encoded.encoder)
+            self.aside, refit = self.aside[rows], Refit.of(self.batch)
+        self.fit = self._clean_fit(refit, report)
 
     def for_finding(self, finding: Finding) -> Iterator[FollowUp]:
         for remedy in remedies_for(finding, self.batch):
@@ -177,7 +183,7 @@ class _Trials:
 
     def judge(self, remedy: Remedy, finding: Finding | None, *, own: bool = False) -> FollowUp:
         trial = self._diagnose(remedy)
-        batch, fit = trial.workings.batch, self._clean_fit(trial)
+        batch, fit = trial.workings.batch, self._clean_fit(trial.workings.refit, trial)
         assert batch is not None
         if batch.setup.formula.responses[0] != self.batch.setup.formula.responses[0]:
             raise ConfigurationError(
@@ -274,9 +280,7 @@ class _Trials:
         ranges = [
             f"{name} from {exact(low)} to {exact(high)}" for name, (low, high) in seen.items()
         ]
-        beyond = (
-            int(self.report.rows["extrapolated"].sum()) if "extrapolated" in self.report.rows else 0
-        )
+        beyond = self._n_extrapolated
         trial = bool(remedy.variance and setup.variance and setup.variance.estimated)
         logged = model.smearing_ is not None and remedy.formula != self.report.formula
         doubts = [f"It was seen only for {listed(ranges)}."] * bool(ranges)
@@ -339,8 +343,7 @@ class _Trials:
         )
         return diagnose_with(table, replace(setup, lenient=old.lenient), self.report.policy)
 
-    def _clean_fit(self, report: Report) -> Fit:
-        refit = report.workings.refit
+    def _clean_fit(self, refit: Refit | None, report: Report) -> Fit:
         if refit is None:
             raise DataError(report.reason)
         return refit.without(self.aside[refit.encoded.rows])
@@ -353,6 +356,15 @@ class _Trials:
             if self.report.baseline_fit
             else ()
         )
+
+    @cached_property
+    def _n_extrapolated(self) -> int:
+        """Among the rows that the models are tried on."""
+        batch = self.analysis.batch
+        if self.analysis.expected is None:
+            return 0
+        beyond = self.analysis.learn()[1].beyond(batch)
+        return int(np.count_nonzero(beyond[batch.sample.even] if batch.sample else beyond))
 
     @cached_property
     def _dispersion(self) -> float:

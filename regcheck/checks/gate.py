@@ -16,6 +16,7 @@ from scipy import special
 from regcheck.checks.advice import finding
 from regcheck.checks.batch import Batch
 from regcheck.checks.cases import Cause, Flag
+from regcheck.checks.census import Census
 from regcheck.checks.coverage import WHY_UNFITTED
 from regcheck.checks.policy import HoldReason, Policy
 from regcheck.checks.refit import Refit
@@ -154,23 +155,25 @@ def on_records(
     return Ruling.of(found, "records", policy)
 
 
-def on_gaps(batch: Batch, statuses: dict[str, int], usual: Gaps | None) -> Iterator[Ruling]:
+def on_gaps(batch: Batch, usual: Gaps | None) -> Iterator[Ruling]:
     """Rows that are unfitted but not queued: are there more of them than usual?"""
-    received = batch.encoded.n_received
+    received = batch.census.received
     for obstacle, phrase, before in (
         (Obstacle.WAITING, "have no response yet", usual and usual.waiting),
         (Obstacle.MISSING, "lack a value that the model needs", usual and usual.missing),
         (Obstacle.ZERO_WEIGHT, "count for nothing, as they have a 0", usual and usual.weightless),
     ):
-        n_rows = statuses.get(obstacle, 0)
+        n_rows = batch.census.statuses[obstacle]
         if not n_rows:
             continue
         share, before = n_rows / received, before or 0.0
         surprising = special.bdtrc(n_rows - 1, received, before) < 1e-4
         jump = usual is not None and surprising and share > before + max(_LEAST_JUMP, before / 4)
         if jump or (obstacle is Obstacle.MISSING and before == 0):
-            entries = [e for e in batch.encoded.unfitted if e.obstacle is obstacle]
-            columns = list(dict.fromkeys(name for entry in entries for name in entry.columns))
+            names = batch.census.columns_with(obstacle)
+            columns = [
+                n for n in dict.fromkeys([*batch.setup.model_columns, *sorted(names)]) if n in names
+            ]
             text = f"{n_rows:,} of {count(received, 'row')} {phrase} ({listed(columns)})"
             text += f"; in the reference at most {before:.1%} did." if usual else "."
             yield Ruling(finding("schema", columns, Severity.WARNING, text), Verdict.WARN)
@@ -178,11 +181,9 @@ def on_gaps(batch: Batch, statuses: dict[str, int], usual: Gaps | None) -> Itera
 
 def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -> Iterator[Ruling]:
     """Whether there is enough to judge by. A batch that is `held` anyway needs less."""
-    fitted, received = batch.n_rows, batch.encoded.n_received
+    fitted, received = batch.census.fitted, batch.census.received
     weightless = sum(
-        np.count_nonzero(e.rows)
-        for e in batch.encoded.unfitted
-        if e.obstacle is Obstacle.ZERO_WEIGHT
+        n for (own, *_), n in batch.census.obstacles.items() if own is Obstacle.ZERO_WEIGHT
     )
     spare = refit.fit.solution.df_residual if refit else 0
     usable = f"{fitted:,} of {count(received, 'row')} can be fitted"
@@ -190,9 +191,11 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
     if spare < (1 if held else fewest):
         needed = batch.encoded.design.width + fewest
         text = f"Not enough data: {usable}, and the model needs {needed}."
-        yield unchecked("design", (), text + _main_obstacle(batch))
+        yield unchecked("design", (), text + _main_obstacle(batch.census))
     elif fitted < _MOSTLY_UNFITTED * (received - weightless) and not held:
-        yield unchecked("design", (), f"Not enough data: only {usable}.{_main_obstacle(batch)}")
+        yield unchecked(
+            "design", (), f"Not enough data: only {usable}.{_main_obstacle(batch.census)}"
+        )
     if refit is None or spare < 1:
         return
     solution = refit.fit.solution
@@ -221,13 +224,12 @@ def on_design(batch: Batch, refit: Refit | None, monitoring: bool, held: bool) -
         yield Ruling(finding("design", columns, Severity.WARNING, text, brief), Verdict.WARN)
 
 
-def _main_obstacle(batch: Batch) -> str:
-    if not batch.encoded.unfitted:
+def _main_obstacle(census: Census) -> str:
+    if not census.obstacles:
         return ""
-    main = max(batch.encoded.unfitted, key=lambda entry: np.count_nonzero(entry.rows))
-    n_rows = int(np.count_nonzero(main.rows))
-    columns = f" ({listed(main.columns)})" if main.columns else ""
-    return f" In {count(n_rows, 'row')}, {WHY_UNFITTED[main.obstacle]}{columns}."
+    (obstacle, columns, _), n_rows = census.obstacles.most_common(1)[0]
+    where = f" ({listed(columns)})" if columns else ""
+    return f" In {count(n_rows, 'row')}, {WHY_UNFITTED[obstacle]}{where}."
 
 
 def on_lost_noise(

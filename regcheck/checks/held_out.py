@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regcheck.checks.batch import Batch
-from regcheck.models.linear_model import LOG_BASES
+from regcheck.models.linear_model import LOG_BASES, smearing
 from regcheck.stats.arrays import Vector
 from regcheck.stats.fit import Fit
 from regcheck.stats.glm import GlmFit
@@ -64,8 +64,7 @@ def held_out(batch: Batch, fit: Fit, dispersion: float) -> HeldOut:
         losses = (np.log(variances) + deleted**2 / variances) / 2 - np.log(jacobian)
         errors = deleted if response.bare_column else np.full(batch.n_rows, np.nan)
         if base := LOG_BASES.get(response.function_of_column or ""):
-            smearing = np.mean(base ** fit.residuals[weights > 0])
-            errors = y - y * base**-deleted * smearing
+            errors = y - y * base**-deleted * smearing(fit, base)
     return HeldOut(encoded.scatter(losses), encoded.scatter(errors))
 
 

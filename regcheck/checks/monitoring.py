@@ -50,8 +50,16 @@ class Scoring:
             knowledge.features, batch.explanatory, replace(encoded.design, intercept=True)
         )
         self.scored = knowledge.expectation.score(self.view, encoded)
-        self.scores = self.scored.scores
         self.far = knowledge.ranges.far(batch)
+
+    @property
+    def scores(self) -> Vector:
+        return self.scored.scores
+
+    @property
+    def even(self) -> Mask:
+        sample = self.batch.sample
+        return np.ones(self.batch.n_rows, dtype=bool) if sample is None else sample.even
 
     @cached_property
     def residuals(self) -> Residuals:
@@ -60,11 +68,12 @@ class Scoring:
             view=self.view,
             values=self.scored.residuals,
             weights=self.scored.deviations**-2,
-            row_numbers=self.batch.encoded.rows,
+            row_numbers=self.batch.encoded.places,
             misfit=bends if bends.any() else None,
             linearised=self.scored.linearised,
             floor=self.knowledge.floor,
             resolution=self.batch.resolution,
+            sample=self.batch.sample,
         )
 
     @property
@@ -80,7 +89,7 @@ class Scoring:
 
     def share_off(self) -> float:
         off = np.abs(self.scores) > _OFF
-        return float(np.mean(np.any([off, *self.far.values()], axis=0)))
+        return self.residuals.share(np.any([off, *self.far.values()], axis=0))
 
 
 def analyse(
@@ -96,13 +105,14 @@ def analyse(
 
 def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Analysis:
     batch, knowledge, residuals = scoring.batch, scoring.knowledge, scoring.residuals
+    share, n_fitted = residuals.share, batch.census.fitted
     # Where much of the batch is outside the range, the range has moved: no record is at fault.
-    far = {name: rows for name, rows in scoring.far.items() if rows.mean() < MANY}
+    far = {name: rows for name, rows in scoring.far.items() if share(rows) < MANY}
     unknown = ~scoring.scored.known
     aside = np.any([unknown, *far.values()], axis=0)
 
     def judge(scores: Vector) -> Mask:
-        return knowledge.tails.beyond(scores, false_cases / batch.n_rows) | aside
+        return knowledge.tails.beyond(scores, false_cases / n_fitted, n_fitted) | aside
 
     def has_cause(rows: Mask) -> bool:
         return commonest_cause(scoring.records(rows))[1] >= SHARED_CAUSE
@@ -110,15 +120,15 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
     suspects = judge(scoring.scores)
     frozen: Vector | None = scoring.scores
     enough = batch.n_rows >= residuals.view.design.width + 10
-    if suspects.all() or (enough and suspects.mean() >= MANY and not has_cause(suspects)):
+    if share(suspects) == 1 or (enough and share(suspects) >= MANY and not has_cause(suspects)):
         # The batch has moved as a whole, so its odd records are those far from its own fit.
         own = Fit.of(residuals.view.design, residuals.values, residuals.weights)
         suspects = resistant_suspects(
-            own, residuals.weights, judge, residuals.floor, least_scale=1.0
+            own, residuals.weights, judge, residuals.floor, least_scale=1.0, among=scoring.even
         )
         suspects, frozen = suspects & (not suspects.all() and not batch.setup.family), None
     doubtful = None
-    if frozen is not None and (far_out := np.abs(frozen) > _DOUBTFUL).mean() <= _FEW:
+    if frozen is not None and share(far_out := np.abs(frozen) > _DOUBTFUL) <= _FEW:
         doubtful = far_out
     found = settle(residuals, standards, suspects, judge, frozen=frozen, doubtful=doubtful)
     found = as_structure(found, judge, has_cause, least_share=MANY)
@@ -128,9 +138,7 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
         learn=lambda: (knowledge.expectation, knowledge.ranges),
         uncheckable=unknown,
         far={f"{name} is far outside the reference's range.": rows for name, rows in far.items()},
-        extrapolated={
-            name: float(rows.mean()) for name, rows in scoring.far.items() if name not in far
-        },
+        extrapolated={name: share(rows) for name, rows in scoring.far.items() if name not in far},
         expected=np.where(unknown, np.nan, scoring.expected),
     )
 
@@ -140,11 +148,11 @@ def _in_the_right_unit(
 ) -> Analysis | None:
     """If one factor on one column mends nearly every row, report that and check the rest."""
     batch = scoring.batch
-    lead, _ = commonest_cause(scoring.records(np.ones(batch.n_rows, dtype=bool)))
+    lead, _ = commonest_cause(scoring.records(scoring.even))
     if not lead.recognised or np.isnan(lead.factor):
         return None
     name = lead.suspect.column
-    mended = batch.with_column(name, batch.validated.columns[name] / lead.factor)
+    mended = batch.rescaled(name, lead.factor)
     if not np.array_equal(mended.encoded.rows, batch.encoded.rows):
         return None
     again = Scoring(mended, scoring.knowledge)
@@ -158,7 +166,7 @@ def _in_the_right_unit(
         f"Throughout the batch, {name} {change}: its unit or definition may have changed. "
         "The other checks allow for that."
     )
-    size = float(np.sqrt(np.mean(scoring.scored.residuals**2)))
+    size = float(np.sqrt(np.mean(scoring.scored.residuals[scoring.even] ** 2)))
     effect = size / scoring.knowledge.expectation.sigma
     shift = finding("shift", (), Severity.CRITICAL, text, effect=effect, p_value=0.0)
     return replace(analysis, findings=(shift,), rescaled=(name, lead.factor))

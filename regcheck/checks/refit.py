@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+import math
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from regcheck.models.row_diagnostics import RowDiagnostics
 from regcheck.stats.arrays import Mask
 from regcheck.stats.classical import classical_tests, variance_inflation
 from regcheck.stats.fit import Fit
-from regcheck.stats.least_squares import Solution
+from regcheck.stats.least_squares import Problem, Solution
 
 _RUNAWAY = 1.0  # A typical row's linear predictor is this uncertain through one coefficient.
 
@@ -29,7 +30,7 @@ class Refit:
 
     @classmethod
     def of(cls, batch: Batch) -> Refit:
-        encoded = batch.encoded
+        encoded = replace(batch.encoded, blocks=batch.extract.blocks if batch.extract else None)
         diagnostics = RowDiagnostics(batch.setup.formula_text, **batch.setup.family_options)
         return cls(encoded, diagnostics, diagnostics.fit_encoded(encoded, remember=False))
 
@@ -39,8 +40,24 @@ class Refit:
             return self.fit
         name = np.packbits(rows).tobytes()
         if name not in self._others:
-            self._others[name] = self.encoded.fit(~rows)
+            self._others[name] = self.encoded.fit(rows)
         return self._others[name]
+
+    def moved_by(self, rows: Mask, *, deployed: bool) -> float:
+        """How far some rows together move the fitted values of the others, typically."""
+        every, fewer = self.fit, self.without(rows)
+        moved = _distance(every, fewer)
+        if deployed and self.encoded.family is None:
+            # A sound record that only the deployed model misses, as trees do beyond their range,
+            # moves the stand-in but not a fit to the response itself.
+            moved = min(moved, _distance(self._to_response(every), self._to_response(fewer)))
+        return moved
+
+    def _to_response(self, fit: Fit) -> Fit:
+        def problem(pair: tuple[Encoded, Fit]) -> Problem:
+            return Problem(pair[0].design, pair[0].observed_response, pair[1].weights)
+
+        return Fit.in_parts(self.encoded.parts.beside(fit.parts).through(problem))
 
     def separating_columns(self) -> list[str]:
         """Those of the terms whose coefficients run off to infinity."""
@@ -50,7 +67,7 @@ class Refit:
 
     def summary(self) -> FitSummary:
         fit, encoded = self.fit, self.encoded
-        sums = fit.design.totals(fit.pulls)
+        (sums,) = fit.parts.total(lambda part: (part.design.totals(part.pulls),))
         terms = {term.name: term.positions for term in encoded.terms if term.positions}
         return summarise(
             fit.solution,
@@ -64,7 +81,7 @@ class Refit:
         design, encoder = self.encoded.design, self.encoded.encoder
         assert encoder is not None
         numeric = {
-            term.name: design.dense[term.positions[0] - design.n_sparse]
+            term.name: term.positions[0] - design.n_sparse
             for term in self.encoded.terms
             if len(term.positions) == 1
             and term.positions[0] >= design.n_sparse
@@ -74,6 +91,16 @@ class Refit:
             TextbookTest(**{f.name: getattr(test, f.name) for f in fields(test)})
             for test in classical_tests(self.fit, numeric)
         )
+
+
+def _distance(every: Fit, fewer: Fit) -> float:
+    """The typical gap between two fits, over the rows that the second counts."""
+
+    def squares(pair: tuple[Fit, Fit]) -> float:
+        moves = pair[0].fitted - pair[1].fitted
+        return float(moves @ pair[1].weigh(moves))
+
+    return math.sqrt(sum(every.parts.beside(fewer.parts).each(squares)) / fewer.mass)
 
 
 def summarise(solution: Solution, names: dict[str, int], **extras: dict[str, float]) -> FitSummary:

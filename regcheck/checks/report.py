@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import html
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -29,13 +30,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Workings:
-    """What a report was made from, as far as the check got."""
+    """What a report was made from, as far as the check got.
+
+    If that is an extract of a large batch, `in_full` works it all out again for every row.
+    """
 
     index: pd.Index
     keys: Keys
     batch: Batch | None = None
     refit: Refit | None = None
     analysis: Analysis | None = None
+    in_full: Callable[[], Workings] | None = None
+
+    @cached_property
+    def whole(self) -> Workings:
+        return self.in_full() if self.in_full else replace(self)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -55,7 +64,7 @@ class Report(Result):
         Against a baseline, `expected` and `score` say what the baseline makes of the row, and
         `extrapolated` marks rows that lie beyond its range.
         """
-        work = self.workings
+        work = self.workings.whole
         values = np.full((len(work.index), len(COLUMNS)), np.nan)
         if work.refit is not None:
             values = work.refit.diagnostics.measure(work.refit.encoded, work.refit.fit)
@@ -89,7 +98,7 @@ class Report(Result):
         refit = self._refit()
         names = refit.encoded.names
         values = refit.encoded.scatter(dfbetas(refit.fit)[:, list(names.values())])
-        return pd.DataFrame(values, self.workings.index, list(names))
+        return pd.DataFrame(values, self.workings.whole.index, list(names))
 
     def standard_errors(self, covariance: Literal["classical", "hc3"] = "classical") -> pd.Series:
         refit = self._refit()
@@ -134,9 +143,10 @@ class Report(Result):
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:720px;border:0"></iframe>'
 
     def _refit(self) -> Refit:
-        if self.workings.refit is None:
+        refit = self.workings.whole.refit
+        if refit is None:
             raise DataError(f"There is no fit. {self.reason}")
-        return self.workings.refit
+        return refit
 
     def __repr__(self) -> str:
         lines = [f"{self.verdict}: {self.reason}"]

@@ -16,7 +16,8 @@ import numpy as np
 
 from regcheck.checks.candidates import BANDS, OVERALL_SPREAD, STEP, Candidate, Stage, basis_of
 from regcheck.checks.features import FITTED, View
-from regcheck.checks.selection import Pattern, Selection, look, select
+from regcheck.checks.sampling import Sample
+from regcheck.checks.selection import Pattern, Scales, Selection, has_noise, look, select
 from regcheck.checks.shapes import Shape
 from regcheck.checks.sizes import spread_of
 from regcheck.checks.standards import Standards
@@ -25,6 +26,7 @@ from regcheck.stats.arrays import Mask, Positions, Vector
 from regcheck.stats.design import Design
 from regcheck.stats.fit import LEVERAGE_ONE, Fit, aliases_of, estimable
 from regcheck.stats.glm import Linearised
+from regcheck.stats.least_squares import Solution, solve
 from regcheck.stats.patterns import Evidence, assess
 
 # A bend or an interaction brings a change of slope with it, of up to 1 / this times its own size.
@@ -48,7 +50,7 @@ class Residuals:
     weights : ndarray
         The precision of each value.
     row_numbers : ndarray
-        Each row's position in the table as it was received.
+        Each row's position in the batch.
     misfit : ndarray, optional
         The part of the expectation that the baseline's straight model misses.
     linearised : Linearised, optional
@@ -57,6 +59,8 @@ class Residuals:
         The size of a value that is only rounding noise.
     resolution : float
         The step in which the response is recorded.
+    sample : Sample, optional
+        If these are only some of the batch's rows.
     """
 
     view: View
@@ -67,6 +71,11 @@ class Residuals:
     linearised: Linearised | None = None
     floor: float = 0.0
     resolution: float = 0.0
+    sample: Sample | None = None
+
+    def share(self, rows: Mask) -> float:
+        """Of the batch."""
+        return float((rows if self.sample is None else rows[self.sample.even]).mean())
 
     def unit_of(self, fit: Fit) -> float:
         """The unit of effects: the residual standard deviation."""
@@ -75,25 +84,52 @@ class Residuals:
         return max(min(sigma, _LARGEST_LINK_UNIT) if self.linearised else sigma, self.floor)
 
 
-def deleted_scores(fit: Fit, weights: Vector, residuals: Vector, least_sigma: float) -> Vector:
+@dataclass(frozen=True, eq=False)
+class Widening:
+    """A change in spread, whose log is `shape` less `level`.
+
+    `straight` is the part of the baseline's known misfit that a refit would take up.
+    """
+
+    shape: Shape
+    level: float
+    straight: Solution | None
+
+    def factors(self, view: View) -> Vector:
+        return view.once((self,), lambda: np.exp(np.clip(self.shape(view) - self.level, -8, 8)))
+
+    def precisions(self, residuals: Residuals) -> Vector:
+        return residuals.weights / self.factors(residuals.view) ** 2
+
+    def stretched(self, residuals: Residuals) -> tuple[Vector, ...]:
+        """What it adds to that misfit, if there is any."""
+        if self.straight is None:
+            return ()
+        view, misfit = residuals.view, 0.0 if residuals.misfit is None else residuals.misfit
+        return ((misfit - self.straight.predict(view.design)) * (self.factors(view) - 1),)
+
+
+def deleted_scores(
+    fit: Fit, weights: Vector, least_sigma: float, offsets: Vector | None = None
+) -> Vector:
     """Each residual in standard deviations of its prediction from the other counted rows.
 
-    `weights` holds every row's precision, also where the fit gave it none. NaN where the other
-    rows cannot predict it.
+    `weights` holds every row's precision, also where the fit gave it none. `offsets` are taken off
+    the residuals first. NaN where the other rows cannot predict a row.
     """
     solution = fit.solution
+    residuals = fit.residuals if offsets is None else fit.residuals - offsets
     counted = np.ones(len(weights), dtype=bool) if fit.weights is None else fit.weights > 0
     leverage = fit.distance * weights
     slack = np.where(counted, np.where(leverage < LEVERAGE_ONE, 1 - leverage, np.nan), 1 + leverage)
     squares = residuals**2 * weights / slack
-    rss = residuals @ fit.weigh(residuals)
+    rss = residuals @ fit.weigh(residuals) if fit.blocks is None else solution.rss
     df = np.maximum(solution.df_residual - counted, 1)
     variance = np.maximum(np.where(counted, rss - squares, rss) / df, least_sigma**2)
     scores = np.copysign(np.sqrt(squares / variance), residuals)
     if solution.aliased.any() and not counted.all():
         others = np.flatnonzero(~counted)
-        aliases = aliases_of(solution, fit.design, fit.weights)
-        scores[others[~estimable(fit.design.take(others), aliases)]] = np.nan
+        scores[others[~estimable(fit.design.take(others), aliases_of(fit))]] = np.nan
     return scores
 
 
@@ -106,7 +142,8 @@ class Search:
         self.residuals, self.counted, self.standards = residuals, counted, standards
         self.view, self.base = residuals.view, residuals.view.design
         self.precisions = residuals.weights
-        self.band_offsets: Vector | float = 0.0
+        self.widening: Widening | None = None
+        self.band_offsets: Vector | None = None
         self.first_look: dict[Candidate, Evidence] = {}
         self.plain = plain or Fit.of(self.base, residuals.values, self.weights)
         self.unit = standards.sigma or residuals.unit_of(self.plain)
@@ -137,19 +174,16 @@ class Search:
         whole = WholeBatch(self.standards, self.counted, self.unit, self.first_look)
         others: list[Pattern] = []
         stretched: tuple[Vector, ...] = ()
-        if self._has_noise(structure.fit):
+        if has_noise(structure.fit, self.floor):
             others = self._bands_or_spread(structure.fit, whole)
-        if self.precisions is not self.residuals.weights:
-            if self.residuals.misfit is not None:
-                widening = np.sqrt(self.residuals.weights / self.precisions)
-                misfit = self.residuals.misfit - self.plain.explained(self.residuals.misfit)
-                stretched = (misfit * (widening - 1),)
+        if self.widening:
+            stretched = self.widening.stretched(self.residuals)
             design = self.base + Design(self.view.n_rows, dense=stretched)
             structure = self._select(
                 Stage.STRUCTURE, Fit.of(design, self.residuals.values, self.weights)
             )
         self.fit = structure.fit
-        order = whole.order(self.fit) if self._has_noise(self.fit) else None
+        order = whole.order(self.fit) if has_noise(self.fit, self.floor) else None
         others = [p for p in others if not (order and _follows_from(p, order))]
         others += [order] if order else []
         steps = tuple(p.shape for p in others if p is order and p.alerts and p.shape.any())
@@ -171,15 +205,17 @@ class Search:
     def scores(self) -> Vector:
         """Each row's standardised residual, with the patterns allowed for."""
         if glm := self.residuals.linearised:
-            dispersion = glm.dispersion_after(self.fit, self.counted)
-            if self.standards.norms is not None:
-                dispersion = max(dispersion, glm.dispersion)
-            return glm.observed.scores(glm.means_after(self.fit), dispersion, glm.errors)
+            return glm.observed.scores(glm.means_after(self.fit), self.dispersion(), glm.errors)
         # A baseline's weights make the noise 1, and a quieter batch must not tighten its limits.
         least = 1.0 if self.standards.norms is not None else max(self.floor, 1e-150)
-        return deleted_scores(
-            self.fit, self.precisions, self.fit.residuals - self.band_offsets, least
-        )
+        return deleted_scores(self.fit, self.precisions, least, self.band_offsets)
+
+    def dispersion(self) -> float:
+        """A GLM's, with the patterns allowed for."""
+        glm = self.residuals.linearised
+        assert glm is not None
+        own = glm.dispersion_after(self.fit, self.counted)
+        return own if self.standards.norms is None else max(own, glm.dispersion)
 
     def survey(self) -> dict[Candidate, Evidence]:
         """The evidence on every candidate, with no pattern taken out."""
@@ -204,18 +240,15 @@ class Search:
             if candidate.stage is stage and all(map(self.view.has, candidate.features))
         ]
 
-    def _select(self, stage: Stage, fit: Fit) -> Selection:
+    def _select(self, stage: Stage, fit: Fit, among: list[Candidate] | None = None) -> Selection:
         unit, floor = (1.0, 0.0) if stage is Stage.SPREAD else (self.unit, self.floor)
-        return select(
-            fit, self.view, self._candidates(stage), self.standards, unit, floor, self._clip
-        )
-
-    def _has_noise(self, fit: Fit) -> bool:
-        solution = fit.solution
-        return not solution.exact and solution.rss > solution.n_used * self.floor**2
+        sample = self.residuals.sample
+        scales = Scales(unit, floor, self._clip, None if sample is None else sample.even)
+        candidates = self._candidates(stage) if among is None else among
+        return select(fit, self.view, candidates, self.standards, scales)
 
     def _bands_or_spread(self, fit: Fit, whole: WholeBatch) -> list[Pattern]:
-        """Also sets the bands' offsets, or the precisions that the change in spread implies."""
+        """Also sets the bands' offsets, or the widening that a change in spread implies."""
         glm = self.residuals.linearised
         if (spread := spread_of(fit, glm, self.counted, self.floor)) is None:
             return []
@@ -231,9 +264,11 @@ class Search:
         found = [p for p in found if 2 * p.effect >= max(other.effect for other in found)]
         found = [p for p in found if p is not overall or len(found) == 1]
         if not glm and (forms := [form for pattern in found for form in pattern.forms]):
-            logs = Shape.of_log_spread(forms, sizes, self.view)(self.view)
-            logs -= sizes.weigh(logs).sum() / sizes.mass
-            self.precisions = self.precisions * np.exp(-2 * np.clip(logs, -8, 8))
+            shape, misfit = Shape.of_log_spread(forms, sizes, self.view), self.residuals.misfit
+            straight = None if misfit is None else solve(self.base, misfit, self.weights)
+            level = float(sizes.weigh(shape(self.view)).sum() / sizes.mass)
+            self.widening = Widening(shape, level, straight)
+            self.precisions = self.widening.precisions(self.residuals)
         return found + [clue for clue in (bands, selection.clue) if clue and not found]
 
     def _coefficients(self, structure: Selection, shapes: tuple[Vector, ...]) -> Selection:
@@ -252,7 +287,7 @@ class Search:
             fitted = (view.value(FITTED),) if FITTED in features else ()
             design += Design(view.n_rows, dense=(removed - absorbed, absorbed, *fitted))
         fit = Fit.of(design, level.response, level.weights) if structure.patterns else level
-        return select(fit, view, candidates, self.standards, self.unit, self.floor, self._clip)
+        return self._select(Stage.COEFFICIENTS, fit, candidates)
 
 
 def _follows_from(pattern: Pattern, order: Pattern) -> bool:

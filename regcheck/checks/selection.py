@@ -19,7 +19,7 @@ from regcheck.checks.candidates import (
 from regcheck.checks.features import FITTED, View
 from regcheck.checks.shapes import Shape
 from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
-from regcheck.stats.arrays import Vector, sample_of
+from regcheck.stats.arrays import Mask, Vector, sample_of
 from regcheck.stats.fit import Fit
 from regcheck.stats.patterns import Evidence, Outcome, assess, evidence_for, fragility
 
@@ -71,27 +71,42 @@ class Selection:
     clue: Pattern | None = None
 
 
-def select(
-    fit: Fit,
-    view: View,
-    candidates: Sequence[Candidate],
-    standards: Standards,
-    unit: float,
-    floor: float,
-    clip: float,
-) -> Selection:
-    """Find the patterns in a fit's residuals.
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """What a pattern is measured by.
 
-    Effects are measured in `unit`. Weighted residuals no larger than `floor` are rounding noise.
-    A pattern must not rest on the few rows that lie beyond `clip` standard deviations.
+    Attributes
+    ----------
+    unit : float
+        That of effects.
+    floor : float
+        Weighted residuals no larger than this are rounding noise.
+    clip : float
+        A pattern must not rest on the few rows that lie beyond so many standard deviations.
+    even : ndarray, optional
+        If some rows were added to an even sample of the batch: those of the sample.
     """
+
+    unit: float
+    floor: float
+    clip: float
+    even: Mask | None = None
+
+
+def has_noise(fit: Fit, floor: float) -> bool:
+    return not fit.solution.exact and fit.solution.rss > fit.solution.n_used * floor**2
+
+
+def select(
+    fit: Fit, view: View, candidates: Sequence[Candidate], standards: Standards, scales: Scales
+) -> Selection:
+    """Find the patterns in a fit's residuals."""
     selection = Selection(fit)
     remaining = list(candidates)
     while remaining and len(selection.patterns) < standards.most_patterns:
-        solution = selection.fit.solution
-        if solution.exact or solution.rss <= solution.n_used * floor**2:
+        if not has_noise(selection.fit, scales.floor):
             break
-        round_ = _Round(selection.fit, view, standards, unit, clip)
+        round_ = _Round(selection.fit, view, standards, scales)
         remaining, tested = round_.test(remaining)
         winner = round_.best(tested, selection.patterns)
         if not selection.patterns:
@@ -120,11 +135,9 @@ def look(fit: Fit, view: View, candidate: Candidate) -> Evidence:
 class _Round:
     """One look at the candidates, against one fit."""
 
-    def __init__(
-        self, fit: Fit, view: View, standards: Standards, unit: float, clip: float
-    ) -> None:
-        self.fit, self.view, self.standards, self.unit = fit, view, standards, unit
-        self.clip = clip
+    def __init__(self, fit: Fit, view: View, standards: Standards, scales: Scales) -> None:
+        self.fit, self.view, self.standards, self.unit = fit, view, standards, scales.unit
+        self.clip, self.even = scales.clip, scales.even
         self.evidence: dict[Candidate, Evidence] = {}
 
     def test(self, candidates: list[Candidate]) -> tuple[list[Candidate], dict[Candidate, Outcome]]:
@@ -133,9 +146,10 @@ class _Round:
         In a large table a sample is enough to rule most candidates out, because a pattern of the
         least size is unmistakable in it. Levels are always tested in full, as they can be rare.
         """
-        size = max(
-            round(_SCREEN_POWER / self.standards.least_effect**2), 20 * self.fit.design.width
-        )
+        # Where events are rare, a row's noise is many units, and the sample must be larger.
+        noise = max(self.fit.solution.rss / self.fit.mass / self.unit**2, 1.0)
+        size = round(_SCREEN_POWER * noise / self.standards.least_effect**2)
+        size = max(size, 20 * self.fit.design.width)
         outcomes: dict[Candidate, Outcome] = {}
         shortlist = candidates
         if self.fit.solution.n_used > 2 * size:
@@ -227,11 +241,16 @@ class _Round:
         direction = net if fit.weights is None else net * np.sqrt(fit.weights)
         df = max(fit.solution.df_residual, 1)
         guarded = outcome.deflated(fragility(direction, fit.weighted_residuals, df, self.clip))
-        periods = self.standards.log_p_of_periods(candidate, outcome, fit.solution.n_used)
+        plain = outcome
+        if (excess := self._excess(net)) > 1:
+            outcome = replace(outcome, size=outcome.size / math.sqrt(excess))
+            plain = outcome.deflated(excess)
+        periods = self.standards.log_p_of_periods(candidate, plain, fit.solution.n_used)
         return Pattern(
             candidate=candidate,
             outcome=outcome,
-            alerts=self._is_significant(candidate, outcome, guarded),
+            alerts=self._is_significant(candidate, plain, guarded)
+            and self._matters(candidate, outcome),
             effect=outcome.size / self.unit,
             log_p=max(guarded.log_p, periods)
             if outcome.df_noise >= FEWEST_SPARE_ROWS
@@ -241,6 +260,17 @@ class _Round:
             net_shape=net,
             tested=fit.response,
         )
+
+    def _excess(self, net: Vector) -> float:
+        """How many times a shape's mean square is overstated by the rows added to a sample."""
+        if self.even is None:
+            return 1.0
+        squares, weights = self.fit.weigh(net**2), self.fit.weigh(np.ones(len(net)))
+        everywhere, evenly = (
+            squares.sum() / weights.sum(),
+            squares @ self.even / (weights @ self.even),
+        )
+        return float(everywhere / evenly) if evenly > 0 else 1.0
 
 
 def _merit(candidate: Candidate, outcome: Outcome) -> float:

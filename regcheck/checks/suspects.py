@@ -35,11 +35,15 @@ Judge = Callable[[Vector], Mask]
 
 @dataclass(frozen=True, eq=False)
 class Sorted:
-    """The suspects, each row's standardised residual, and the search among the other rows."""
+    """The suspects, each row's standardised residual, and the search among the other rows.
+
+    The scores are `frozen` if they are a baseline's own, with no pattern allowed for.
+    """
 
     suspects: Mask
     scores: Vector
     search: Search
+    frozen: bool = False
 
 
 def own_limits(df: int, rate: float) -> Judge:
@@ -48,16 +52,24 @@ def own_limits(df: int, rate: float) -> Judge:
 
 
 def resistant_suspects(
-    refit: Fit, weights: Vector, judge: Judge, floor: float, least_scale: float = 0.0
+    refit: Fit,
+    weights: Vector,
+    judge: Judge,
+    floor: float,
+    least_scale: float = 0.0,
+    among: Mask | None = None,
 ) -> Mask:
-    """Rows far from a high-breakdown fit."""
+    """Rows far from a high-breakdown fit to all the rows, or `among` some of them."""
     design, values = refit.design, refit.response
     spare = design.n_rows - refit.solution.rank
     if spare < 3:
         return np.zeros(design.n_rows, dtype=bool)
-    residuals = resistant_residuals(design, values, weights)
+    residuals = resistant_residuals(design, values, weights, among)
     # A trimmed fit hugs a small sample, so its residuals understate the noise.
-    scale = max(robust_scale(residuals) * (1 + 5 / spare), least_scale)
+    scale = max(
+        robust_scale(residuals if among is None else residuals[among]) * (1 + 5 / spare),
+        least_scale,
+    )
     noise = 16 * floor * np.sqrt(weights)
     if scale > np.median(noise):
         return judge(residuals / scale)
@@ -75,7 +87,7 @@ def refine(
     least = floor * float(np.sqrt(weights.mean()))
     fit = counted_fit(refit, weights, suspects)
     for _ in range(_MOST_ROUNDS):
-        scores = deleted_scores(fit, weights, fit.residuals, least)
+        scores = deleted_scores(fit, weights, least)
         again = _judged(scores, suspects, judge)
         if (
             np.count_nonzero(again != suspects) <= _SETTLED * len(again)
@@ -122,7 +134,7 @@ def bad_leverage(fit: Fit, weights: Vector, floor: float) -> Mask:
     if not far.any():
         return far
     least = floor * float(np.sqrt(weights.mean()))
-    sizes = np.abs(deleted_scores(fit, weights, fit.residuals, least))
+    sizes = np.abs(deleted_scores(fit, weights, least))
     return far & (sizes > _FAR_OFF) & (sizes * distances > _FAR_BOTH)
 
 
@@ -150,11 +162,12 @@ def settle(
     """
     aside = suspects if doubtful is None else suspects | doubtful
     for round_ in range(_MOST_ROUNDS):
-        search = Search(residuals, ~aside, standards, plain if round_ == 0 else None).run()
+        counted = ~aside if residuals.sample is None else ~aside & residuals.sample.searched
+        search = Search(residuals, counted, standards, plain if round_ == 0 else None).run()
         if frozen is not None and round_ == 0 and not search.alerting:
-            return Sorted(suspects, frozen, search)
+            return Sorted(suspects, frozen, search, frozen=True)
         scores = search.scores()
-        suspects = _judged(scores, suspects, judge)
+        suspects = _judged(scores, suspects, judge, residuals.share)
         if np.count_nonzero(aside != suspects) <= _SETTLED * len(suspects):
             break
         aside = suspects
@@ -166,10 +179,11 @@ def as_structure(
 ) -> Sorted:
     """Prefer a pattern to a crowd of suspects that fill a level or a band, and share no slip."""
     search, suspects = found.search, found.suspects
-    if not suspects.any() or suspects.mean() < least_share:
+    share = search.residuals.share(suspects)
+    if not suspects.any() or share < least_share:
         return found
     crowd = suspects & _in_filled_levels(search.view, suspects)
-    if suspects.mean() >= MANY and np.count_nonzero(suspects) >= _FEWEST_FOR_STRUCTURE:
+    if share >= MANY and np.count_nonzero(suspects) >= _FEWEST_FOR_STRUCTURE:
         crowd = suspects
     if not crowd.any() or has_cause(crowd):
         return found
@@ -191,7 +205,7 @@ def influential(fit: Fit, found: Sorted) -> tuple[Mask, Vector]:
         return pulls > 0, pulls
     share = fit.weigh(fit.dense_distance)
     slack = np.maximum(1 - fit.leverage, 1e-12)
-    sizes = np.abs(deleted_scores(fit, fit.weigh(np.ones(n_rows)), fit.residuals, 1e-150))
+    sizes = np.abs(deleted_scores(fit, fit.weigh(np.ones(n_rows)), 1e-150))
     if found.search.alerting:  # A row that follows a pattern is the pattern's to report.
         sizes = np.fmin(sizes, np.abs(found.scores))
     pulls = np.nan_to_num(sizes * np.sqrt(share / slack))
@@ -201,10 +215,12 @@ def influential(fit: Fit, found: Sorted) -> tuple[Mask, Vector]:
     ) & ~found.suspects, pulls
 
 
-def _judged(scores: Vector, suspects: Mask, judge: Judge) -> Mask:
+def _judged(
+    scores: Vector, suspects: Mask, judge: Judge, share: Callable[[Mask], float] = np.mean
+) -> Mask:
     """A suspect that the other rows cannot predict stays a suspect. A majority cannot be."""
     again = np.where(np.isnan(scores), suspects, judge(scores))
-    return again if again.mean() < 0.5 else suspects
+    return again if share(again) < 0.5 else suspects
 
 
 def _in_filled_levels(view: View, suspects: Mask) -> Mask:

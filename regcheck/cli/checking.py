@@ -78,7 +78,14 @@ def diagnose(
 
 
 def check(
-    name: str, file: str, /, *, json: Json = False, html: Html = None, reading: Reading = NO_READING
+    name: str,
+    file: str,
+    /,
+    *,
+    query: str | None = None,
+    json: Json = False,
+    html: Html = None,
+    reading: Reading = NO_READING,
 ) -> int:
     """Check a batch against a registered model, and store the run.
 
@@ -89,7 +96,9 @@ def check(
     name
         The model.
     file
-        The batch.
+        The batch; or with --query, the database's URL as env:NAME or block:name.
+    query
+        SQL whose rows are the batch. It runs read-only.
     """
     from regcheck.alerts.delivery import deliver_due
     from regcheck.render import text
@@ -97,9 +106,11 @@ def check(
     require_writable(html, file)
     store = open_store()
     with text.progress("Checking"):
+        from regcheck.pipeline.registration import Query
         from regcheck.pipeline.run import check_batch, full_report
 
-        checked = check_batch(store, name, file, reading.given())
+        source = file if query is None else Query(database=file, query=query)
+        checked = check_batch(store, name, source, reading.given())
         _, waiting = deliver_due(store)
         if html:
             full_report(store, checked.run, checked.result).to_html(html)

@@ -12,8 +12,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from regcheck.intake.dates import looks_like_date, parse_dates
-from regcheck.intake.numbers import ABSENT, Numbers, finite, looks_numeric, parse_numbers
+from regcheck.intake.clues import Clues
+from regcheck.intake.dates import date_clues, looks_like_date, order_shown, parse_dates
+from regcheck.intake.numbers import (
+    ABSENT,
+    Numbers,
+    finite,
+    looks_numeric,
+    marks_shown,
+    parse_numbers,
+)
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import fold
 from regcheck.models.levels import as_levels, from_codes, label
@@ -49,6 +57,7 @@ class Parsed:
     values: pd.Series
     unreadable: Mask
     respelt: dict[str, str] = field(default_factory=dict)
+    clues: Clues | None = None
 
 
 def infer_kind(cells: pd.Series, *, typed: bool) -> Kind:
@@ -84,10 +93,15 @@ def parse_columns(
     kinds: Mapping[str, Kind],
     options: ReadOptions,
     known_levels: Mapping[str, Collection[str]],
+    readings: Mapping[str, str] | None = None,
 ) -> dict[str, Parsed]:
-    """Parse each column as its kind."""
+    """Parse each column as its kind.
+
+    Cells that are only part of a batch come with `readings`: the decimal mark or the order of
+    dates, for each column where the whole has settled it. No column is then refused as ambiguous.
+    """
     numeric = [name for name in cells if kinds[name] in (Kind.NUMBER, Kind.INTEGER)]
-    numbers = _numbers({name: cells[name] for name in numeric}, options)
+    numbers = _numbers({name: cells[name] for name in numeric}, options, readings)
     parsed = {}
     for name, column in cells.items():
         if name in numbers:
@@ -95,17 +109,34 @@ def parse_columns(
             if kinds[name] is Kind.INTEGER:
                 unreadable = unreadable | (values % 1 > 0)
                 values = np.where(unreadable, np.nan, values)
-            parsed[name] = Parsed(pd.Series(values, copy=False), unreadable)
+            parsed[name] = Parsed(
+                pd.Series(values, copy=False), unreadable, clues=numbers[name].clues
+            )
         elif kinds[name] is Kind.TEXT:
             parsed[name] = _levels(column, known_levels.get(name, ()))
         elif kinds[name] is Kind.BOOLEAN:
-            parsed[name] = _by_spelling(column, _booleans)
+            parsed[name] = _by_spelling(_spellings(column), _booleans)
         else:
-            parsed[name] = _dates(name, column, options)
+            parsed[name] = _dates(name, column, options, readings)
     return parsed
 
 
-def _numbers(cells: Mapping[str, pd.Series], options: ReadOptions) -> dict[str, Numbers]:
+def readings_shown(
+    clues: Mapping[str, Clues], kinds: Mapping[str, Kind], options: ReadOptions, *, refuse: bool
+) -> dict[str, str]:
+    """The readings that `parse_columns` chooses for columns with these clues."""
+    orders = {
+        name: order_shown(name, own, refuse=refuse)
+        for name, own in clues.items()
+        if kinds[name] is Kind.DATE
+    }
+    numeric = {name: own for name, own in clues.items() if name not in orders}
+    return marks_shown(numeric, options, refuse=refuse) | orders
+
+
+def _numbers(
+    cells: Mapping[str, pd.Series], options: ReadOptions, readings: Mapping[str, str] | None
+) -> dict[str, Numbers]:
     ready, text = {}, {}
     for name, column in cells.items():
         if column.dtype.kind in "biuf":
@@ -120,12 +151,14 @@ def _numbers(cells: Mapping[str, pd.Series], options: ReadOptions) -> dict[str, 
             ready[name] = finite(np.array(given, dtype=np.float64), np.isinf(given))
             rest = [None if c is None or isinstance(c, Number) else str(c) for c in items]
             text[name] = pa.chunked_array([rest], pa.large_string())
-    for name, read in parse_numbers(text, options).items():
+    for name, read in parse_numbers(text, options, readings).items():
         both = ready.get(name)
         ready[name] = (
             read
             if both is None
-            else Numbers(np.fmax(both.values, read.values), both.unreadable | read.unreadable)
+            else Numbers(
+                np.fmax(both.values, read.values), both.unreadable | read.unreadable, read.clues
+            )
         )
     return ready
 
@@ -179,9 +212,8 @@ def _recogniser(known: Collection[str]) -> Callable[[str], str]:
     return recognise
 
 
-def _by_spelling(column: pd.Series, read: Callable[[list[str]], pd.Index]) -> Parsed:
+def _by_spelling(found: pd.Categorical, read: Callable[[list[str]], pd.Index]) -> Parsed:
     """Parse each distinct spelling once."""
-    found = _spellings(column)
     spellings = [text.strip() for text in found.categories.tolist()]
     values = read([*spellings, ""])
     unreadable = values.isna() & ~np.isin([*spellings, ""], ABSENT.to_pylist())
@@ -192,8 +224,14 @@ def _booleans(spellings: Sequence[str]) -> pd.Index:
     return pd.Index([BOOLEANS.get(text.lower(), np.nan) for text in spellings], dtype="float64")
 
 
-def _dates(name: str, column: pd.Series, options: ReadOptions) -> Parsed:
+def _dates(
+    name: str, column: pd.Series, options: ReadOptions, readings: Mapping[str, str] | None
+) -> Parsed:
     if column.dtype.kind == "M":
         values = pd.Series(pd.to_datetime(column.array, utc=True).tz_localize(None))
         return Parsed(values, np.zeros(len(column), dtype=bool))
-    return _by_spelling(column, lambda spellings: parse_dates(name, spellings, options.date_order))
+    found = _spellings(column)
+    clues = date_clues([] if options.date_order else found.categories.str.strip().tolist())
+    shown = (readings or {}).get(name) or order_shown(name, clues, refuse=readings is None)
+    parsed = _by_spelling(found, lambda text: parse_dates(text, options.date_order or shown))
+    return replace(parsed, clues=clues)

@@ -2,11 +2,12 @@
 
 import datetime
 import re
-from typing import Literal
+from collections import Counter
 
 import pandas as pd
 
 from regcheck.errors import DataError
+from regcheck.intake.clues import Clues
 
 _TIME = r"(?:[T, ]+\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_TIME}")
@@ -25,32 +26,38 @@ def looks_like_date(text: str) -> bool:
     return any(form.fullmatch(text) for form in (_YEAR_FIRST, _YEAR_LAST, _IN_WORDS))
 
 
-def parse_dates(
-    name: str, spellings: list[str], order: Literal["dmy", "mdy"] | None
-) -> pd.DatetimeIndex:
+def parse_dates(spellings: list[str], order: str) -> pd.DatetimeIndex:
     """Each spelling as a time in UTC, without a zone; NaT where it is none."""
     plain = pd.Index(spellings, dtype="str")
     plain = plain.where(plain.str.match(r"\d{4}-\d\d-\d\d"))
     parsed = pd.to_datetime(plain, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
-    if not parsed.hasnans:
+    if not any(spellings[j] for j in parsed.isna().nonzero()[0].tolist()):
         return parsed
-    day_first = (order or _order_shown(name, spellings)) == "dmy"
     pairs = zip(spellings, parsed, strict=True)
-    return pd.DatetimeIndex([_parse(text, day_first) if pd.isna(t) else t for text, t in pairs])
+    return pd.DatetimeIndex(
+        [_parse(text, order == "dmy") if pd.isna(t) else t for text, t in pairs]
+    )
 
 
-def _order_shown(name: str, spellings: list[str]) -> str:
+def date_clues(spellings: list[str]) -> Clues:
     parts = [match for text in spellings if (match := _YEAR_LAST.fullmatch(text))]
-    day_first = sum(int(match[1]) > 12 >= int(match[3]) for match in parts)
-    month_first = sum(int(match[3]) > 12 >= int(match[1]) for match in parts)
-    if day_first == month_first:
-        doubtful = [match[0] for match in parts if int(match[1]) != int(match[3])]
-        if doubtful and any(match[2] != "." for match in parts):  # 01.02.2024 is day first.
-            raise DataError(
-                f"In the column {name!r}, {doubtful[0]} could have the day or the month first. "
-                "Set `date_order` (--date-order) to dmy or mdy."
-            )
-    return "dmy" if day_first >= month_first else "mdy"
+    votes = Counter(
+        dmy=sum(int(match[1]) > 12 >= int(match[3]) for match in parts),
+        mdy=sum(int(match[3]) > 12 >= int(match[1]) for match in parts),
+    )
+    either = [match[0] for match in parts if int(match[1]) != int(match[3])]
+    dotted = all(match[2] == "." for match in parts)  # 01.02.2024 is day first.
+    return Clues(votes, bool(either), either[0] if either and not dotted else None)
+
+
+def order_shown(name: str, clues: Clues, *, refuse: bool) -> str:
+    """Where the order is ambiguous, `refuse` the column or take the day first."""
+    if refuse and clues.doubtful and clues.votes["dmy"] == clues.votes["mdy"]:
+        raise DataError(
+            f"In the column {name!r}, {clues.doubtful} could have the day or the month first. "
+            "Set `date_order` (--date-order) to dmy or mdy."
+        )
+    return "dmy" if clues.votes["dmy"] >= clues.votes["mdy"] else "mdy"
 
 
 def _parse(text: str, day_first: bool) -> datetime.datetime:

@@ -1,9 +1,16 @@
 """CSV and its relatives, read as text so that no cell is changed on the way in."""
 
+from __future__ import annotations
+
+import codecs
 import csv
 import io
+import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +21,7 @@ from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import (
     HEADER_SEARCH_ROWS,
     LONGEST_CELL,
+    Pieces,
     Table,
     header_matches,
     is_totals_row,
@@ -21,29 +29,113 @@ from regcheck.intake.table import (
 )
 
 _SEPARATORS = ",;\t|"
-_HEAD = 2**22  # Characters searched for the header.
-_END_OF_FILE = "\x1a"
+_HEAD = 2**22  # Bytes searched for the header.
+_END_OF_FILE = b"\x1a"
+PIECE_BYTES = 2**24
 
 
-def read_delimited(content: bytes, wanted: Collection[str], options: ReadOptions) -> Table:
-    """Find the header from the `wanted` column names, then read every cell below it."""
+@dataclass(frozen=True)
+class Span:
+    """Whole records: their bytes in the file, and how many lines come before them."""
+
+    start: int
+    stop: int
+    lines_before: int
+    last: bool
+
+    def read(self, stream: BinaryIO) -> bytes:
+        stream.seek(self.start)
+        return stream.read(self.stop - self.start)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where the records lie in UTF-8 text. `options` holds the separator that was found."""
+
+    header: list[str]
+    options: ReadOptions
+    spans: list[Span]
+    most_rows: int
+
+    @classmethod
+    def of(cls, stream: BinaryIO, wanted: Collection[str], options: ReadOptions) -> Layout:
+        """Find the header from the `wanted` column names, then cut up what is below it."""
+        head = _decoded(stream.read(_HEAD), 0, whole=False)
+        text = head.removeprefix("\ufeff")
+        separator, header, offset, first = find_header(
+            text.removesuffix(_END_OF_FILE.decode()), wanted, options.separator
+        )
+        require_width(len(header))
+        start, size = (
+            len(head[: len(head) - len(text) + offset].encode()),
+            stream.seek(0, io.SEEK_END),
+        )
+        spans: list[Span] = []
+        lines = first
+        while not (spans and spans[-1].last):
+            last = size - start < 1.25 * PIECE_BYTES
+            stream.seek(start)
+            data = stream.read(-1 if last else PIECE_BYTES)
+            length = len(data) if last else _whole_records(data, separator) or len(data)
+            spans.append(Span(start, start + length, lines, last))
+            start, lines = start + length, lines + _count_lines(data, length)
+        most_rows = lines - first + (not data.endswith((b"\n", b"\r")))
+        return cls(header, options.model_copy(update={"separator": separator}), spans, most_rows)
+
+    def pieces(self) -> Pieces:
+        readers = [partial(_tables, self.header, self.options, span) for span in self.spans]
+        return Pieces(readers, self.most_rows, len(self.header))
+
+
+def not_text(encoding: str, position: int) -> DataError:
+    return DataError(
+        f"The file is not {encoding} text (at byte {position:,}). "
+        "Save it as UTF-8, or set `encoding` (--encoding), for example to cp1252 or utf-16."
+    )
+
+
+def _decoded(data: bytes, start: int, *, whole: bool = True) -> str:
     try:
-        text = content.decode(options.encoding).removeprefix("\ufeff").removesuffix(_END_OF_FILE)
-    except UnicodeError as error:
-        raise DataError(
-            f"The file is not {options.encoding} text (at byte {getattr(error, 'start', 0):,}). "
-            "Save it as UTF-8, or set `encoding` (--encoding), for example to cp1252 or utf-16."
-        ) from None
-    separator, header, offset, header_line = find_header(text, wanted, options.separator)
-    require_width(len(header))
-    body = _Body(text, offset, separator, len(header), header_line)
-    cells = _without_empty_rows(body.parse())
-    frame = cells.to_pandas()
+        return codecs.getincrementaldecoder("utf-8")().decode(data, whole)
+    except UnicodeDecodeError as error:
+        raise not_text("utf-8", start + error.start) from None
+
+
+def _whole_records(data: bytes, separator: str) -> int:
+    """How many bytes lead up to the last line end that is not inside quotes."""
+    # A quote opens a cell only at the cell's start. Anywhere else it is a plain character.
+    at_start = rb"(?:^|(?<=[\r\n])|(?<=%s))" % re.escape(separator.encode())
+    closed = re.compile(
+        rb'(?:[^"]*+(?:%s"[^"]*+(?:""[^"]*+)*+"|(?!%s)"))*+[^"]*+' % (at_start, at_start)
+    )
+    end = len(data) - 1  # The last byte may be the first half of a line end.
+    while True:
+        end = data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, end) + 1
+        if b'"' not in data or (match := closed.match(data, 0, end)) is None or match.end() == end:
+            return end
+        end = match.end()
+
+
+def _count_lines(data: bytes, length: int) -> int:
+    lines = data.count(b"\n", 0, length)
+    if b"\r" in data:
+        lines += data.count(b"\r", 0, length) - data.count(b"\r\n", 0, length)
+    return lines
+
+
+def _tables(
+    header: list[str], options: ReadOptions, span: Span, stream: BinaryIO
+) -> Iterator[Table]:
+    data = span.read(stream).removesuffix(_END_OF_FILE * span.last)
+    if not data.isascii():
+        _decoded(data, span.start)
+    body = _Body(data, str(options.separator), len(header), span.lines_before)
+    frame = _without_empty_rows(body.parse()).to_pandas()
     frame.columns = header
     totals = {}
-    if len(frame) and is_totals_row(frame.iloc[-1].tolist()):
+    if span.last and len(frame) and is_totals_row(frame.iloc[-1].tolist()):
         totals[len(frame) - 1] = max(line for line, _ in body.records())
-    return Table(frame, options.model_copy(update={"separator": separator}), False, totals)
+    yield Table(frame, options, False, totals)
 
 
 def find_header(
@@ -52,7 +144,7 @@ def find_header(
     """The separator, the header's cells, and the character and line at which the header ends."""
     best, best_rank = None, (-1, 0)
     for candidate in separator or _SEPARATORS:
-        stream = io.StringIO(text[:_HEAD], newline="")
+        stream = io.StringIO(text, newline="")
         reader = csv.reader(iter(stream.readline, ""), delimiter=candidate)
         try:
             for row in islice(reader, HEADER_SEARCH_ROWS):
@@ -72,19 +164,18 @@ def find_header(
 
 
 class _Body:
-    """The text below the header. Arrow parses it; the slower csv module explains any trouble."""
+    """Text from below the header. Arrow parses it; the slower csv module explains any trouble."""
 
-    def __init__(self, text: str, offset: int, separator: str, width: int, line: int) -> None:
-        self.text, self.offset = text, offset
-        self.separator, self.width, self.header_line = separator, width, line
+    def __init__(self, data: bytes, separator: str, width: int, lines_before: int) -> None:
+        self.data, self.separator, self.width = data, separator, width
+        self.lines_before = lines_before
 
     def parse(self) -> pa.Table:
         names = [str(j) for j in range(self.width)]
-        data = pa.py_buffer(self.text.encode()).slice(len(self.text[: self.offset].encode()))
-        quotes = self.text.count('"', self.offset) if '"' in self.text else 0
+        quotes = self.data.count(b'"') if b'"' in self.data else 0
         try:
             cells = arrow_csv.read_csv(
-                data,
+                pa.py_buffer(self.data),
                 arrow_csv.ReadOptions(column_names=names, block_size=2**22),
                 arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=quotes > 0),
                 arrow_csv.ConvertOptions(
@@ -111,15 +202,15 @@ class _Body:
 
     def records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, with its line number."""
-        stream = io.StringIO(self.text[self.offset :], newline="")
+        stream = io.StringIO(self.data.decode(), newline="")
         reader = csv.reader(stream, delimiter=self.separator, strict=True)
-        line = self.header_line + 1
+        line = self.lines_before + 1
         try:
             for row in reader:
                 if any(cell.strip() for cell in row):
                     self._require_whole(row, line)
                     yield line, row[: self.width]
-                line = self.header_line + reader.line_num + 1
+                line = self.lines_before + reader.line_num + 1
         except csv.Error as error:
             if "field limit" in str(error):
                 raise DataError(

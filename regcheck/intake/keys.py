@@ -16,14 +16,16 @@ class Keys:
     """The cells of the key's columns, or with none, the rows' numbers from 1.
 
     Several parts are joined by ``|``. A record with an empty part is called ``row N``.
+    `positions` are as in `Table`.
     """
 
     n_rows: int
     parts: tuple[pd.Series, ...] = ()
+    positions: Positions | None = None
 
     @classmethod
-    def of(cls, n_rows: int, columns: list[pd.Series]) -> Keys:
-        return cls(n_rows, tuple(_comparable(column) for column in columns))
+    def of(cls, n_rows: int, columns: list[pd.Series], positions: Positions | None = None) -> Keys:
+        return cls(n_rows, tuple(_comparable(column) for column in columns), positions)
 
     def missing(self) -> Mask:
         absent = np.zeros(self.n_rows, dtype=bool)
@@ -31,16 +33,10 @@ class Keys:
             absent |= part.isna().to_numpy()
         return absent
 
-    def repeated(self) -> Mask:
-        """Every row that shares its key, since nothing says which of them is right."""
-        if not self.parts:
-            return np.zeros(self.n_rows, dtype=bool)
-        frame = pd.DataFrame(dict(enumerate(self.parts)))
-        return frame.duplicated(keep=False).to_numpy() & ~self.missing()
-
     def text(self, rows: Positions | None = None) -> pd.Series:
         rows = np.arange(self.n_rows) if rows is None else rows
-        numbers = pd.Series(rows + 1, dtype="int64[pyarrow]").astype("str")
+        positions = rows if self.positions is None else self.positions[rows]
+        numbers = pd.Series(positions + 1, dtype="int64[pyarrow]").astype("str")
         if not self.parts:
             return numbers
         parts = [pd.Series(part.array.take(rows)).astype("str") for part in self.parts]

@@ -1,8 +1,9 @@
 """Numbers as people write them: decimal points or commas, with or without thousands marks."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from regcheck.errors import DataError
+from regcheck.intake.clues import Clues
 from regcheck.intake.options import ReadOptions
 from regcheck.stats.arrays import Mask, Vector
 
@@ -37,6 +39,7 @@ class Numbers:
 
     values: Vector
     unreadable: Mask
+    clues: Clues | None = None
 
 
 def looks_numeric(text: pa.Array) -> Mask:
@@ -45,32 +48,62 @@ def looks_numeric(text: pa.Array) -> Mask:
 
 
 def parse_numbers(
-    columns: Mapping[str, pa.ChunkedArray], options: ReadOptions
+    columns: Mapping[str, pa.ChunkedArray], options: ReadOptions, readings: Mapping[str, str] | None
 ) -> dict[str, Numbers]:
-    """Read columns of text together, since one may show the decimal mark that another uses."""
-    parsed, awkward = {}, {}
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        large = sum(map(len, columns.values())) > _WORTH_THREADS
-        plains = list((pool.map if large else map)(partial(_plain, options), columns.values()))
-    for (name, text), plain in zip(columns.items(), plains, strict=True):
-        if plain is None:
-            awkward[name] = pc.utf8_trim_whitespace(text)
-        else:
-            parsed[name] = plain
-    if not awkward:
-        return parsed
+    """Read columns of text together, since one may show the decimal mark that another uses.
 
-    votes = {name: _votes(text) for name, text in awkward.items()}
-    overall = {mark: sum(count[mark] for count in votes.values()) for mark in ".,"}
-    overall["."] += sum(int(np.sum(n.values[:1000] % 1 > 0)) for n in parsed.values())
-    for name, text in awkward.items():
-        count = votes[name] if sum(votes[name].values()) >= _ENOUGH_EVIDENCE else overall
-        if options.decimal is None and count["."] == count[","]:
-            _refuse_if_ambiguous(name, text, options)
-        parsed[name] = _with_mark(
-            text, options.decimal or ("," if count[","] > count["."] else ".")
-        )
-    return parsed
+    `readings` are as for `parse_columns`.
+    """
+    large = sum(map(len, columns.values())) > _WORTH_THREADS
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        each = pool.map if large else map
+        surveys = dict(zip(columns, each(partial(_survey, options), columns.values()), strict=True))
+        clues = {name: survey[0] for name, survey in surveys.items()}
+        marks = {**marks_shown(clues, options, refuse=readings is None), **(readings or {})}
+
+        def parse(name: str) -> Numbers:
+            plain = surveys[name][1]
+            if plain is None or (marks[name] == "," and not clues[name].indifferent):
+                plain = _with_mark(pc.utf8_trim_whitespace(columns[name]), marks[name])
+            return replace(plain, clues=clues[name])
+
+        return dict(zip(columns, each(parse, columns), strict=True))
+
+
+def marks_shown(
+    clues: Mapping[str, Clues], options: ReadOptions, *, refuse: bool
+) -> dict[str, str]:
+    """Each column's decimal mark. Where that is ambiguous, `refuse` the column or take a point."""
+    if options.decimal:
+        return dict.fromkeys(clues, options.decimal)
+    overall: Counter[str] = sum((own.votes for own in clues.values()), Counter())
+    marks = {}
+    for name, own in clues.items():
+        votes = own.votes if own.plain or own.votes.total() >= _ENOUGH_EVIDENCE else overall
+        if refuse and own.doubtful and votes["."] == votes[","]:
+            raise DataError(
+                f"In the column {name!r}, {own.doubtful} could have a decimal mark or a thousands "
+                "mark, and no other cell settles it. Set `decimal` (--decimal) to '.' or ','."
+            )
+        marks[name] = "," if votes[","] > votes["."] else "."
+    return marks
+
+
+def _survey(options: ReadOptions, text: pa.ChunkedArray) -> tuple[Clues, Numbers | None]:
+    """A column's clues, and its numbers if they are plain."""
+    if (plain := _plain(options, text)) is not None:
+        fractions = int(np.count_nonzero(np.floor(plain.values) < plain.values))
+        return Clues(Counter({".": fractions}), plain=True), plain
+    if options.decimal:
+        return Clues(), None
+    text = pc.utf8_trim_whitespace(text)
+    votes = _votes(text)
+    if votes.total() >= _ENOUGH_EVIDENCE and votes["."] != votes[","]:
+        return Clues(votes), None
+    doubtful = either = text.filter(pc.match_substring_regex(text, _EITHER_WAY))
+    if options.separator != ";":  # Elsewhere, a point is a decimal point unless shown otherwise.
+        doubtful = either.filter(pc.match_substring(either, ","))
+    return Clues(votes, len(either) > 0, doubtful[0].as_py() if len(doubtful) else None), None
 
 
 def _plain(options: ReadOptions, text: pa.ChunkedArray) -> Numbers | None:
@@ -102,21 +135,10 @@ def _could_be_grouped(text: pa.ChunkedArray) -> bool:
     return len(dotted) > 0
 
 
-def _votes(text: pa.ChunkedArray) -> dict[str, int]:
+def _votes(text: pa.ChunkedArray) -> Counter[str]:
     """How many cells make sense with only the one decimal mark, and with only the other."""
     point, comma = (_mask(pc.match_substring_regex(text, _GRAMMARS[mark])) for mark in ".,")
-    return {".": int(np.sum(point & ~comma)), ",": int(np.sum(comma & ~point))}
-
-
-def _refuse_if_ambiguous(name: str, text: pa.ChunkedArray, options: ReadOptions) -> None:
-    doubtful = text.filter(pc.match_substring_regex(text, _EITHER_WAY))
-    if options.separator != ";":  # Elsewhere, a point is a decimal point unless shown otherwise.
-        doubtful = doubtful.filter(pc.match_substring(doubtful, ","))
-    if len(doubtful):
-        raise DataError(
-            f"In the column {name!r}, {doubtful[0].as_py()} could have a decimal mark or a "
-            "thousands mark, and no other cell settles it. Set `decimal` (--decimal) to '.' or ','."
-        )
+    return Counter({".": int(np.sum(point & ~comma)), ",": int(np.sum(comma & ~point))})
 
 
 def _with_mark(text: pa.ChunkedArray, decimal: str) -> Numbers:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from regcheck.errors import ConfigurationError, DataError
 from regcheck.intake.files import Delivery, arrow_column
+from regcheck.intake.scratch import Spool
 
 if TYPE_CHECKING:
     from sqlalchemy import ColumnElement
@@ -21,7 +23,42 @@ _READ_ONLY = {
     "mysql": "SET TRANSACTION READ ONLY",
     "oracle": "SET TRANSACTION READ ONLY",
 }
-_ROWS_AT_ONCE = 50_000
+_CELLS_AT_ONCE = 2**19
+
+
+class Fetched:
+    """A query's rows, in parts that wait on disk if they are many.
+
+    Each part's types come from its own values. `schema` has types that can hold them all.
+    """
+
+    def __init__(self, names: list[str], scratch: Path | None) -> None:
+        self.schema = pa.schema([(name, pa.null()) for name in names])
+        self.n_rows, self._spool = 0, Spool(scratch)
+        self._parts: list[tuple[range, int, int]] = []  # Its rows, and where its bytes lie.
+
+    def add(self, columns: list[pa.Array]) -> None:
+        part, start = pa.table(columns, self.schema.names), self._spool.size
+        with pa.ipc.new_stream(self._spool, part.schema) as stream:
+            stream.write_table(part)
+        self._parts.append((range(self.n_rows, self.n_rows + len(part)), start, self._spool.size))
+        self.n_rows += len(part)
+        self.schema = pa.schema(map(_holding_both, self.schema, part.schema))
+
+    def tables(self, start: int, stop: int) -> Iterator[pa.Table]:
+        with self._spool.open() as file:
+            for rows, first, last in self._parts:
+                if rows.start < stop and start < rows.stop:
+                    file.seek(first)
+                    part = pa.ipc.open_stream(file.read(last - first)).read_all()
+                    own = part[max(start - rows.start, 0) : stop - rows.start]
+                    yield pa.table(
+                        list(map(_cast, own.columns, self.schema.types)), self.schema.names
+                    )
+
+    def delivery(self, name: str, start: int = 0, stop: int | None = None) -> Delivery:
+        tables = self.tables(start, self.n_rows if stop is None else stop)
+        return Delivery.of_arrow(self.schema, tables, name, self._spool.scratch)
 
 
 def run_query(
@@ -33,7 +70,8 @@ def run_query(
     since: str | None = None,
     again: bool = False,
     limit: int | None = None,
-) -> pa.Table:
+    scratch: Path | None = None,
+) -> Fetched:
     """The query's rows; with a `watermark` column, in its order and only those `since` a value.
 
     With `again`, rows that have that very value count too.
@@ -66,49 +104,48 @@ def run_query(
             result = connection.execution_options(stream_results=True).execute(
                 statement.limit(limit)
             )
-            names = list(result.keys())
-            parts = [
-                [arrow_column(c) for c in zip(*rows, strict=True)]
-                for rows in result.partitions(_ROWS_AT_ONCE)
-            ]
+            fetched = Fetched(list(result.keys()), scratch)
+            for rows in result.partitions(_CELLS_AT_ONCE // len(fetched.schema) + 1):
+                fetched.add([arrow_column(cells) for cells in zip(*rows, strict=True)])
     except sa.exc.SQLAlchemyError as error:
         cause = getattr(error, "orig", None) or error
         # Only the database's complaints about the query's own text are sure to quote no record.
         safe = isinstance(error, sa.exc.ProgrammingError | sa.exc.OperationalError)
         reason = str(cause).splitlines()[0] if safe else type(cause).__name__
         raise DataError(f"The query for {name} failed: {reason}") from None
-    return pa.table([_joined([part[j] for part in parts]) for j in range(len(names))], names)
+    return fetched
 
 
 def batches_by(
-    table: pa.Table, watermark: str, name: str, *, split: bool, taken: tuple[str | None, int]
+    fetched: Fetched, watermark: str, name: str, *, split: bool, taken: tuple[str | None, int]
 ) -> Iterator[tuple[Delivery, str, int]]:
     """Ordered rows as deliveries, each with its last watermark and how many rows have that.
 
     `taken` is the same pair from last time. If that watermark has gained rows since, as when
     a load was half done, all its rows are delivered again.
     """
-    if watermark not in table.column_names:
+    if watermark not in fetched.schema.names:
         raise DataError(f"The query for {name} returns no column {watermark!r}.")
-    if table[watermark].null_count:
-        raise DataError(
-            f"The query for {name} returns rows with no {watermark}, which would never be checked."
-        )
-    marks = [str(mark) for mark in table[watermark].to_pylist()]
-    counts, (last, n_taken) = Counter(marks), taken
-    if last is not None and counts[last] <= n_taken:
-        table, marks = table.slice(counts[last]), marks[counts[last] :]
-    ends = [
-        j
-        for j in range(1, len(marks) + 1)
-        if j == len(marks) or (split and marks[j] != marks[j - 1])
-    ]
-    for start, end in zip([0, *ends], ends, strict=False):
-        yield (
-            Delivery.of_arrow(table.slice(start, end - start), f"{name}-query"),
-            marks[end - 1],
-            counts[marks[end - 1]],
-        )
+    marks = (
+        mark for part in fetched.tables(0, fetched.n_rows) for mark in part[watermark].to_pylist()
+    )
+    batches: list[tuple[int, int, str, int]] = []
+    start = stop = 0
+    for mark, rows in groupby(marks):
+        if mark is None:
+            raise DataError(
+                f"The query for {name} returns rows with no {watermark}, which would never be "
+                "checked."
+            )
+        count = sum(1 for _ in rows)
+        stop += count
+        if stop == count and str(mark) == taken[0] and count <= taken[1]:
+            start = stop
+        elif split or stop == fetched.n_rows:
+            batches.append((start, stop, str(mark), count))
+            start = stop
+    for start, stop, mark, count in batches:
+        yield fetched.delivery(f"{name}-query", start, stop), mark, count
 
 
 def _driver_url(url: str) -> str:
@@ -128,9 +165,19 @@ def _as_bound(value: str, mark: ColumnElement[Any], url: str) -> ColumnElement[A
     return text
 
 
-def _joined(parts: list[pa.Array]) -> pa.ChunkedArray:
-    tables = [pa.table({"cells": part}) for part in parts] or [pa.table({"cells": pa.nulls(0)})]
+def _holding_both(first: pa.Field, second: pa.Field) -> pa.Field:
     try:
-        return pa.concat_tables(tables, promote_options="permissive")["cells"]
+        both = [pa.schema([first]), pa.schema([second])]
+        return pa.unify_schemas(both, promote_options="permissive")[0]
     except pa.ArrowException:
-        return pa.chunked_array([part.cast(pa.string()) for part in parts])
+        return first.with_type(pa.string())
+
+
+def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    try:
+        return cells.cast(kind)
+    except pa.ArrowException:
+        raise DataError(
+            f"The query returns a column that mixes {cells.type} with {kind}, which cannot hold "
+            "all its values. Cast the column to one type."
+        ) from None

@@ -5,17 +5,23 @@ from __future__ import annotations
 import hashlib
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from regcheck.errors import DataError
 from regcheck.intake.options import ReadOptions
+from regcheck.models.levels import label
+from regcheck.stats.arrays import Positions, found_in
 
 MOST_COLUMNS = 10_000
 LONGEST_CELL = 100_000
 HEADER_SEARCH_ROWS = 50  # How far down a title and notes may push the header.
+BLOCK_CELLS = 2**22
 
 _TOTAL = re.compile(r"\s*((grand|sub)[ -]?)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
@@ -30,12 +36,18 @@ class Table:
         Whether the source gave its columns types. If so, text is text on purpose.
     totals : dict
         The position of each row that sums up others, with its line number in the file.
+    positions : ndarray, optional
+        If these are only some rows of a batch, the position in it of each, in rising order.
+    readings : dict, optional
+        For such rows, as for `parse_columns`.
     """
 
     frame: pd.DataFrame
     options: ReadOptions = field(default_factory=ReadOptions)
     typed: bool = True
     totals: dict[int, int] = field(default_factory=dict)
+    positions: Positions | None = None
+    readings: dict[str, str] | None = None
 
     @classmethod
     def of(cls, source: Table | pd.DataFrame) -> Table:
@@ -46,8 +58,48 @@ class Table:
         require_width(source.shape[1])
         return cls(source, typed=any(dtype.kind in "iuf" for dtype in source.dtypes))
 
+    @classmethod
+    def joined(cls, tables: Sequence[Table]) -> Table:
+        """Consecutive parts of one file."""
+        if len(tables) == 1:
+            return tables[0]
+        columns = zip(*([cells for _, cells in t.frame.items()] for t in tables), strict=True)
+        frame = pd.DataFrame(dict(enumerate(map(concatenated, columns))), copy=False)
+        starts = np.cumsum([0, *map(len, tables)]).tolist()
+        totals = {
+            start + row: line
+            for start, table in zip(starts, tables, strict=False)
+            for row, line in table.totals.items()
+        }
+        frame.columns = tables[0].frame.columns
+        return replace(tables[0], frame=frame, totals=totals, positions=None)
+
     def __len__(self) -> int:
         return len(self.frame)
+
+    def take(self, rows: Positions) -> Table:
+        """Some of the rows, which must be in rising order."""
+        totals = {
+            int(place): line
+            for row, line in self.totals.items()
+            for place in found_in(rows, np.array([row]))
+        }
+        frame = self.frame.take(rows)
+        return replace(self, frame=frame, totals=totals, positions=self.in_batch(rows))
+
+    def in_batch(self, rows: Positions) -> Positions:
+        """The positions in the batch of some of the rows."""
+        return rows if self.positions is None else self.positions[rows]
+
+    def rows_at(self, positions: Iterable[int]) -> Positions:
+        """The reverse of `in_batch`."""
+        wanted = np.fromiter(positions, np.intp)
+        return wanted if self.positions is None else np.searchsorted(self.positions, wanted)
+
+    def spelling(self, position: int, column: int) -> str:
+        """One cell as it arrived, given its row's position in the batch."""
+        cell = self.frame.iat[self.rows_at([position])[0], column]
+        return "" if pd.api.types.is_scalar(cell) and pd.isna(cell) else label(cell)
 
     def sha256(self) -> str:
         """Of the headers and cells, for a table that came with no bytes of its own."""
@@ -73,6 +125,30 @@ class Table:
             if matches:
                 found[name] = matches[0]
         return found
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A file cut up so that each piece can be read on its own, as one table or several.
+
+    The file has at most `most_rows` records.
+    """
+
+    readers: Sequence[Callable[[BinaryIO], Iterator[Table]]]
+    most_rows: int = 0
+    width: int = 0
+
+
+def rows_in_a_block(width: int) -> int:
+    return max(BLOCK_CELLS // max(width, 16), 1)
+
+
+def concatenated(parts: Sequence[pd.Series]) -> pd.Series:
+    """pandas would turn categories into text where the parts have different ones."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if parts[0].dtype == "category" and len({part.cat.categories.dtype for part in parts}) == 1:
+        return pd.Series(union_categoricals(parts, ignore_order=True))
+    return pd.concat(parts, ignore_index=True)
 
 
 def fold(text: str) -> str:

@@ -7,7 +7,7 @@ only some failures. So the cells are parsed first, and each pandera check then g
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +15,13 @@ import pandas as pd
 import pandera.pandas as pa
 
 from regcheck.errors import ConfigurationError
-from regcheck.intake.cells import Kind, Parsed, parse_columns
+from regcheck.intake.cells import Kind, Parsed, parse_columns, readings_shown
+from regcheck.intake.clues import Clues
 from regcheck.intake.keys import Keys
 from regcheck.intake.schema import Schema
 from regcheck.intake.table import Table
 from regcheck.models.levels import label
-from regcheck.stats.arrays import Mask, Positions
+from regcheck.stats.arrays import Mask, Positions, found_in
 
 _UNREADABLE = {
     Kind.NUMBER: "is not a number",
@@ -51,12 +52,17 @@ class Violation:
     rows: Positions
     bars: bool = True
 
+    def among(self, rows: Positions) -> Violation:
+        """For a table of only these rows, which must be in rising order."""
+        return replace(self, rows=found_in(rows, self.rows))
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Validated:
     """A table's typed columns, under the schema's names, and every rule that it breaks.
 
     `table_faults` holds the rules that the table breaks as a whole, with their columns.
+    `readings` are the decimal marks and orders of dates that were chosen, given the `clues`.
     """
 
     table: Table
@@ -64,9 +70,45 @@ class Validated:
     columns: dict[str, pd.Series]
     keys: Keys
     violations: tuple[Violation, ...]
-    table_faults: tuple[tuple[tuple[str, ...], str], ...]
-    absent: tuple[str, ...]
-    respelt: dict[str, dict[str, str]]
+    table_faults: tuple[tuple[tuple[str, ...], str], ...] = ()
+    absent: tuple[str, ...] = ()
+    respelt: dict[str, dict[str, str]] = field(default_factory=dict)
+    clues: dict[str, Clues] = field(default_factory=dict)
+    readings: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def bare(
+        cls,
+        positions: Positions,
+        columns: dict[str, pd.Series],
+        key_parts: Sequence[pd.Series] = (),
+        violations: Sequence[Violation] = (),
+    ) -> Validated:
+        """Some rows of a batch with their typed values, but not their cells as they arrived."""
+        return cls(
+            table=Table(pd.DataFrame(index=range(len(positions))), positions=positions),
+            cells={},
+            columns=columns,
+            keys=Keys(len(positions), tuple(key_parts), positions),
+            violations=tuple(violation for violation in violations if len(violation.rows)),
+        )
+
+    def take(self, rows: Positions) -> Validated:
+        """Some of the rows, in rising order, with what was found in the whole."""
+
+        def taken(column: pd.Series) -> pd.Series:
+            return pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
+
+        table = replace(self.table.take(rows), readings=self.readings)
+        violations = [violation.among(rows) for violation in self.violations]
+        return replace(
+            self,
+            table=table,
+            cells={name: taken(column) for name, column in self.cells.items()},
+            columns={name: taken(column) for name, column in self.columns.items()},
+            keys=Keys(len(rows), tuple(map(taken, self.keys.parts)), table.positions),
+            violations=tuple(violation for violation in violations if len(violation.rows)),
+        )
 
     @cached_property
     def barred(self) -> Mask:
@@ -93,23 +135,28 @@ def validate(
     series = [column for _, column in table.frame.items()]
     cells = {name: series[positions[name]] for name in (*key, *schema.columns) if name in positions}
     typed = {name: cells[name] for name in schema.columns if name in cells}
-    parsed = parse_columns(typed, schema.kinds, table.options, known_levels or {})
+    parsed = parse_columns(typed, schema.kinds, table.options, known_levels or {}, table.readings)
     absent = tuple(name for name in dict.fromkeys((*key, *schema.columns)) if name not in cells)
     key_columns = [
         parsed[name].values if schema.kinds.get(name) is Kind.DATE else cells[name]
         for name in key
         if name in cells
     ]
-    keys = Keys.of(len(table), key_columns if len(key_columns) == len(key) else [])
+    keys = Keys.of(len(table), key_columns if len(key_columns) == len(key) else [], table.positions)
+    values = {name: column.values for name, column in parsed.items()}
 
     outcomes = [
-        *_key_rules(keys, tuple(key)),
+        *[(tuple(key), "is a missing key", keys.missing(), True)] * bool(keys.parts),
+        *(
+            (rule.columns, rule.wording, repeated(rule.values), True)
+            for rule in unique_rules(values, keys, schema, tuple(key))
+        ),
         *(
             outcome
             for name, column in parsed.items()
             for outcome in _column_rules(name, column, schema, tuple(key))
         ),
-        *_table_rules(parsed, schema, tuple(key)),
+        *_table_rules(parsed, schema),
     ]
     violations = [
         Violation((), f"is a totals row (line {line:,}), not a record", np.array([row]))
@@ -125,15 +172,19 @@ def validate(
     if schema.rules.strict:
         others = np.delete(table.frame.columns.astype("str"), list(positions.values())).tolist()
         faults += [((name,), "is not in the schema") for name in others]
+    clues = {name: column.clues for name, column in parsed.items() if column.clues}
     return Validated(
         table=table,
         cells=cells,
-        columns={name: column.values for name, column in parsed.items()},
+        columns=values,
         keys=keys,
         violations=tuple(violations),
         table_faults=tuple(faults),
         absent=absent,
         respelt={name: column.respelt for name, column in parsed.items() if column.respelt},
+        clues=clues,
+        readings=readings_shown(clues, schema.kinds, table.options, refuse=False)
+        | (table.readings or {}),
     )
 
 
@@ -141,10 +192,33 @@ def validate(
 _Outcome = tuple[tuple[str, ...], str, Mask | bool, bool]
 
 
-def _key_rules(keys: Keys, key: tuple[str, ...]) -> Iterator[_Outcome]:
+@dataclass(frozen=True, eq=False)
+class UniqueRule:
+    """No two rows may have the same `values`, unless one of those is missing."""
+
+    columns: tuple[str, ...]
+    wording: str
+    values: pd.DataFrame
+
+
+def unique_rules(
+    values: Mapping[str, pd.Series], keys: Keys, schema: Schema, key: tuple[str, ...]
+) -> Iterator[UniqueRule]:
     if keys.parts:
-        yield key, "is a missing key", keys.missing(), True
-        yield key, "is a duplicate key", keys.repeated(), True
+        yield UniqueRule(key, "is a duplicate key", pd.DataFrame(dict(enumerate(keys.parts))))
+    together = schema.rules.unique or []
+    for columns in (
+        *([name] for name, column in schema.rules.columns.items() if column.unique),
+        *([together] if together and isinstance(together[0], str) else together),
+    ):
+        if set(columns) != set(key) and set(columns) <= set(values):
+            frame = pd.DataFrame({name: values[name] for name in columns})
+            yield UniqueRule(tuple(columns), "is not unique", frame)
+
+
+def repeated(values: pd.DataFrame) -> Mask:
+    """Every row that shares its values, since nothing says which of them is right."""
+    return (values.duplicated(keep=False) & values.notna().all(axis=1)).to_numpy()
 
 
 def _column_rules(
@@ -154,33 +228,17 @@ def _column_rules(
     yield (name,), _UNREADABLE[schema.kinds[name]], column.unreadable, True
     if not rules.nullable and name not in key:
         yield (name,), "is missing", values.isna().to_numpy() & ~column.unreadable, True
-    if rules.unique and key != (name,):
-        yield (
-            (name,),
-            "is not unique",
-            (values.duplicated(keep=False) & values.notna()).to_numpy(),
-            True,
-        )
     if rules.checks:
         readable = _for_checks(column, schema.kinds[name])[~column.unreadable]
         for check in rules.checks:
             yield _apply(check, readable, (name,), len(values))
 
 
-def _table_rules(
-    parsed: Mapping[str, Parsed], schema: Schema, key: tuple[str, ...]
-) -> Iterator[_Outcome]:
+def _table_rules(parsed: Mapping[str, Parsed], schema: Schema) -> Iterator[_Outcome]:
     rules = schema.rules
-    if not (rules.checks or rules.unique) or not parsed:
+    if not rules.checks or not parsed:
         return
     frame = pd.DataFrame({n: _for_checks(column, schema.kinds[n]) for n, column in parsed.items()})
-    unique = rules.unique or []
-    for columns in [unique] if unique and isinstance(unique[0], str) else unique:
-        if set(columns) != set(key) and set(columns) <= set(frame):
-            repeated = frame.duplicated(list(columns), keep=False) & frame[
-                list(columns)
-            ].notna().all(axis=1)
-            yield tuple(columns), "is not unique", repeated.to_numpy(), True
     readable = ~np.any([column.unreadable for column in parsed.values()], axis=0)
     for check in rules.checks:
         if check.name == "compare_columns":

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import datetime
-import gzip
 import io
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import cached_property
+from itertools import chain
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
 
 from regcheck.errors import DataError
-from regcheck.intake.delimited import find_header
-from regcheck.intake.files import Delivery, Format, arrow_column, parquet_table
+from regcheck.intake.delimited import Layout
+from regcheck.intake.files import Delivery, Format, arrow_column
+from regcheck.intake.options import ReadOptions
+from regcheck.intake.parquet import arrow_blocks, write_parquet
+from regcheck.intake.scratch import Spool
 from regcheck.intake.table import Table
 from regcheck.models.levels import label
 
@@ -42,31 +48,55 @@ class Edits:
     cells: Mapping[int, Mapping[int, NewValue]] = field(default_factory=dict)
     dropped: Collection[int] = ()
 
+    def __bool__(self) -> bool:
+        return bool(self.cells or self.dropped)
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.array(sorted({*self.cells, *self.dropped}), dtype=np.intp)
+
+    def within(self, start: int, n_rows: int) -> Edits:
+        """For a table of only these rows."""
+        first, last = np.searchsorted(self._rows, [start, start + n_rows])
+        rows = self._rows[first:last].tolist()
+        return Edits(
+            {row - start: self.cells[row] for row in rows if row in self.cells},
+            {row - start for row in rows if row in self.dropped},
+        )
+
 
 def rewrite(
-    source: Delivery, table: Table, wanted: Collection[str], edits: Edits, name: str
+    source: Delivery, wanted: Collection[str], options: ReadOptions, edits: Edits, name: str
 ) -> Delivery:
     """The edited batch in the format that `name` asks for.
 
-    In its own format, no other byte moves.
+    In its own format, no other byte moves, and text and Parquet are never whole in memory.
     """
-    target = Delivery(name, b"")
-    same = keeps_layout(source, table, target)
+    target, cut = Delivery(name, b""), source.cut(wanted, options)
     if target.format is Format.WORKBOOK and target.suffix != ".xlsx":
         raise DataError(f"regcheck writes workbooks as .xlsx, not {target.suffix}.")
-    if same and source.format is not Format.WORKBOOK and not (edits.cells or edits.dropped):
-        content = source.unpacked()
-    elif same and source.format is Format.TEXT:
-        content = _edit_text(source.unpacked(), table, wanted, edits)
-    elif same and source.format is Format.JSON_LINES:
-        content = _edit_json_lines(source.unpacked(), table, edits)
-    elif same and source.format is Format.PARQUET:
-        content = _edit_parquet(source.unpacked(), table, edits)
-    else:
+    parts: Iterable[bytes]
+    if source.format is Format.WORKBOOK or not keeps_layout(source, cut.first, target):
         if source.format is Format.PARQUET:
-            _require_flat(parquet.read_schema(pa.BufferReader(source.unpacked())))
-        content = _convert(table, edits, target)
-    return Delivery(name, gzip.compress(content, 6, mtime=0) if target.gzipped else content)
+            with cut.plain.open() as stream:
+                _require_flat(next(arrow_blocks(stream)).schema)
+        parts = [_convert(cut.whole(), edits, target)]
+    elif not edits:
+        parts = source.unpacked().parts()
+    elif source.format is Format.TEXT:
+        parts = _encoded(_edit_text(cut.plain, wanted, options, edits), options.encoding)
+    elif source.format is Format.JSON_LINES:
+        parts = [_edit_json_lines(cut.plain.content, cut.whole(), edits)]
+    else:
+        parts = _edit_parquet(cut.plain, cut.first, edits).parts()
+    return Delivery.of_parts(name, _packed(parts) if target.gzipped else parts, source.scratch)
+
+
+def _packed(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """As gzip, with no time in its header, so that the same rows give the same bytes."""
+    packer = zlib.compressobj(6, wbits=16 + zlib.MAX_WBITS)
+    yield from map(packer.compress, parts)
+    yield packer.flush()
 
 
 def keeps_layout(source: Delivery, table: Table, target: Delivery) -> bool:
@@ -77,24 +107,36 @@ def keeps_layout(source: Delivery, table: Table, target: Delivery) -> bool:
     return source.suffix == target.suffix or tabs == (target.suffix == ".tsv")
 
 
-def _edit_text(content: bytes, table: Table, wanted: Collection[str], edits: Edits) -> bytes:
-    encoding = table.options.encoding
-    text = content.decode(encoding)
-    body = text.removeprefix("\ufeff")
-    separator, _, offset, _ = find_header(body, wanted, table.options.separator)
-    offset += len(text) - len(body)
-    out, position = [text[:offset]], 0
-    for raw, row in _raw_records(text[offset:], separator):
+def _edit_text(
+    plain: Delivery, wanted: Collection[str], options: ReadOptions, edits: Edits
+) -> Iterator[str]:
+    with plain.open() as stream:
+        layout, start = Layout.of(stream, wanted, options), 0
+        stream.seek(0)
+        yield stream.read(layout.spans[0].start).decode()
+        for span, reader in zip(layout.spans, layout.pieces().readers, strict=True):
+            n_rows = sum(map(len, reader(stream)))
+            text, own = span.read(stream).decode(), edits.within(start, n_rows)
+            yield "".join(_edit_records(text, str(layout.options.separator), own)) if own else text
+            start += n_rows
+
+
+def _edit_records(text: str, separator: str, edits: Edits) -> Iterator[str]:
+    position = 0
+    for raw, row in _raw_records(text, separator):
         if not any(cell.strip() for cell in row):
-            out.append(raw)
+            yield raw
             continue
         if position in edits.cells:
             raw = _edit_record(raw, row, edits.cells[position], separator)
         if position not in edits.dropped:
-            out.append(raw)
+            yield raw
         position += 1
+
+
+def _encoded(texts: Iterable[str], encoding: str) -> Iterator[bytes]:
     try:
-        return "".join(out).encode(encoding)
+        yield from codecs.iterencode(texts, encoding)
     except UnicodeError:
         raise DataError(f"A corrected value cannot be written in {encoding}.") from None
 
@@ -137,8 +179,22 @@ def _edit_json_lines(content: bytes, table: Table, edits: Edits) -> bytes:
     return "".join(out).encode(table.options.encoding)
 
 
-def _edit_parquet(content: bytes, table: Table, edits: Edits) -> bytes:
-    arrow = parquet_table(content)
+def _edit_parquet(plain: Delivery, table: Table, edits: Edits) -> Delivery:
+    def edited(blocks: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        start = 0
+        for block in blocks:
+            yield _edit_arrow(block, table, edits.within(start, len(block)))
+            start += len(block)
+
+    spool = Spool(plain.scratch)
+    with plain.open() as stream:
+        blocks = arrow_blocks(stream)
+        first = next(blocks)
+        write_parquet(spool, first.schema, edited(chain([first], blocks)))
+    return Delivery(plain.name, spool)
+
+
+def _edit_arrow(arrow: pa.Table, table: Table, edits: Edits) -> pa.Table:
     for j in sorted({j for cells in edits.cells.values() for j in cells}):
         name = table.frame.columns[j]
         position, kind = arrow.column_names.index(name), arrow.schema.field(name).type
@@ -153,10 +209,9 @@ def _edit_parquet(content: bytes, table: Table, edits: Edits) -> bytes:
                 f"A corrected value does not fit the type of {name} ({kind}). Release as CSV "
                 "instead."
             ) from None
-    stays = [row not in edits.dropped for row in range(len(arrow))]
-    out = io.BytesIO()
-    parquet.write_table(arrow.filter(pa.array(stays, pa.bool_())), out)
-    return out.getvalue()
+    stays = np.ones(len(arrow), dtype=bool)
+    stays[list(edits.dropped)] = False
+    return arrow.filter(stays)
 
 
 def _as_arrow(new: NewValue, kind: pa.DataType) -> object:
@@ -200,9 +255,8 @@ def _convert(table: Table, edits: Edits, target: Delivery) -> bytes:
     rows = zip(*columns, strict=True)
 
     if target.format is Format.PARQUET:
-        return Delivery.of_arrow(
-            pa.table([arrow_column(cells) for cells in columns], header), ""
-        ).content
+        arrow = pa.table([arrow_column(cells) for cells in columns], header)
+        return Delivery.of_arrow(arrow.schema, [arrow], "").content
     if target.format is Format.WORKBOOK:
         return _workbook(table.options.sheet, header, list(rows))
     out = io.StringIO(newline="")

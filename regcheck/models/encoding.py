@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,13 @@ from regcheck.models.expressions import Expression, State
 from regcheck.models.formula import Formula, parse_formula
 from regcheck.models.levels import MISSING, UNSEEN, as_levels, codes_in, label, level_counts
 from regcheck.models.terms import TermColumns, assemble
-from regcheck.stats.arrays import Mask, Positions, Vector
+from regcheck.stats.arrays import Mask, Positions, Vector, found_in
 from regcheck.stats.design import Design
 from regcheck.stats.families import Family
 from regcheck.stats.fit import Fit
-from regcheck.stats.glm import Observed, fit_glm
-from regcheck.stats.least_squares import solve
+from regcheck.stats.glm import Observed, fit_glm_in_parts, glm_at
+from regcheck.stats.least_squares import Problem, Solution
+from regcheck.stats.passes import Blocks, Parts
 
 LARGEST_VALUE = 1e50  # Keeps the powers that the tests take of a value finite.
 
@@ -63,6 +64,10 @@ class Encoded:
         The position in the table of each row of the design.
     names : dict
         Each coefficient's name, in the formula's order, with its position in the design.
+    positions : ndarray, optional
+        Where the table is part of a batch, the position in that of each of its rows.
+    blocks : Blocks, optional
+        That whole batch, if fits are to be made to it.
     """
 
     encoder: Encoder | None = None
@@ -76,6 +81,17 @@ class Encoded:
     names: dict[str, int]
     terms: tuple[TermColumns, ...] = ()
     unfitted: tuple[Unfitted, ...] = ()
+    positions: Positions | None = None
+    blocks: Blocks[Encoded] | None = None
+
+    @cached_property
+    def places(self) -> Positions:
+        """The position in the batch of each row of the design."""
+        return self.rows if self.positions is None else self.positions[self.rows]
+
+    @property
+    def parts(self) -> Parts[Encoded]:
+        return Parts(self, self.blocks)
 
     @cached_property
     def observed(self) -> Observed | None:
@@ -91,16 +107,30 @@ class Encoded:
         """The formula's left side."""
         return self.response if self.family or self.offset is None else self.response + self.offset
 
-    def fit(self, counted: Mask | None = None, start: Vector | None = None) -> Fit:
-        """Fit the model to the `counted` rows. A GLM can `start` from an earlier fit's values."""
-        weights = self.weights
-        if counted is not None:
-            weights = counted * (1.0 if weights is None else weights)
+    def fit(self, aside: Mask | None = None, start: Solution | None = None) -> Fit:
+        """Fit the model without the rows set `aside`. A GLM can `start` from an earlier fit."""
+        parts = self.parts
+        if aside is not None:
+            parts = parts.through(partial(Encoded._without, places=self.places[aside]))
+        if self.family is None:
+            problem = parts.through(lambda part: Problem(part.design, part.response, part.weights))
+            return Fit.in_parts(problem, polish=aside is None)
+        return fit_glm_in_parts(parts.through(Encoded._for_glm), start)
+
+    def seen_by(self, solution: Solution, deviance: float = np.nan) -> Fit:
+        """These rows, through a solution that is already there."""
         if self.observed is None:
-            solution = solve(self.design, self.response, weights, polish=counted is None)
-            return Fit(solution, self.design, self.response, weights)
-        observed = self.observed if weights is None else replace(self.observed, weights=weights)
-        return fit_glm(self.design, observed, start)
+            return Fit(solution, self.design, self.response, self.weights)
+        return glm_at(solution, deviance, self.design, self.observed)
+
+    def _without(self, places: Positions) -> Encoded:
+        weights = np.ones(len(self.rows)) if self.weights is None else self.weights.copy()
+        weights[found_in(self.places, places)] = 0
+        return replace(self, weights=weights)
+
+    def _for_glm(self) -> tuple[Design, Observed]:
+        assert self.observed is not None
+        return self.design, self.observed
 
     def columns_behind(self, coefficients: Mask) -> list[str]:
         """The table's columns in the terms that have any of these coefficients."""

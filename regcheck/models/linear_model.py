@@ -105,7 +105,7 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self.encoder_, self.family_ = encoded.encoder, encoded.family
         self.solution_ = solution = fit.solution
         self.deviance_ = fit.deviance if isinstance(fit, GlmFit) else solution.rss
-        self.aliases_ = aliases_of(solution, design, fit.weights)
+        self.aliases_ = aliases_of(fit)
         self.rank_, self.df_residual_ = solution.rank, solution.df_residual
         self.sigma_ = solution.sigma
 
@@ -120,13 +120,9 @@ class LinearModel(RegressorMixin, BaseEstimator):
         self.coef_ = solution.coefficients[order][int(design.intercept) :]
 
         base = np.e if encoded.family else self._log_base()
-        counted = fit.weigh(np.ones(design.n_rows)) > 0
         with np.errstate(over="ignore"):
             self.multipliers_ = None if base is None else base**self.coefficients_
-            logged = base is not None and not encoded.family
-            self.smearing_ = (
-                float(np.mean(base ** fit.residuals[counted])) if base and logged else None
-            )
+        self.smearing_ = smearing(fit, base) if base and not encoded.family else None
         return fit
 
     def predict(self, X: Any, scale: Scale = "model") -> Vector:
@@ -220,13 +216,25 @@ class LinearModel(RegressorMixin, BaseEstimator):
         return tags if self.formula is None else formula_tags(tags)
 
 
+def smearing(fit: Fit, base: float) -> float:
+    """The mean ratio of a response to its fitted value, with a log to this `base` undone."""
+
+    def total(part: Fit) -> float:
+        with np.errstate(over="ignore"):
+            return float(
+                np.sum(base ** part.residuals[part.weigh(np.ones(len(part.response))) > 0])
+            )
+
+    return sum(fit.parts.each(total)) / fit.solution.n_used
+
+
 def trouble_with(fit: Fit) -> str | None:
     """Why a GLM's coefficients cannot be taken at face value."""
     if not isinstance(fit, GlmFit):
         return None
-    if fit.separated is not None:
+    if fit.n_separated:
         return (
-            f"Separation: the predictors fit {np.count_nonzero(fit.separated):,} of the rows "
+            f"Separation: the predictors fit {fit.n_separated:,} of the rows "
             "perfectly, as when a level has no events, so some coefficients have no finite value."
         )
     return (

@@ -21,7 +21,7 @@ from regcheck.models.tables import (
 )
 from regcheck.stats.arrays import Mask, Matrix, blocks
 from regcheck.stats.fit import Fit, estimable
-from regcheck.stats.glm import GlmFit, glm_at
+from regcheck.stats.glm import GlmFit
 from regcheck.stats.influence import RowMeasures, row_measures
 from regcheck.stats.threads import one_blas_thread
 
@@ -89,9 +89,7 @@ class RowDiagnostics(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Matrix:
         check_is_fitted(self)
         encoded, model = self._encode(X, learn=False), self.model_
-        fit = Fit(model.solution_, encoded.design, encoded.response, encoded.weights)
-        if encoded.observed is not None:
-            fit = glm_at(model.solution_, model.deviance_, encoded.design, encoded.observed)
+        fit = encoded.seen_by(model.solution_, model.deviance_)
         prints = _fingerprints(encoded)
         if np.array_equal(prints, self.fingerprints_):
             return self.measure(encoded, fit)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,16 +14,19 @@ from regcheck.checks.batch import Batch, check_cells
 from regcheck.checks.cases import Cause, obstacle_flags, rule_flags
 from regcheck.errors import DataError, DecisionError, did_you_mean
 from regcheck.intake.cells import Kind, parse_columns
-from regcheck.intake.files import Delivery
+from regcheck.intake.files import Cut, Delivery
 from regcheck.intake.numbers import uses_decimal_comma
 from regcheck.intake.options import ReadOptions
+from regcheck.intake.stacks import Stack, rows_sharing
 from regcheck.intake.table import Table
+from regcheck.intake.validation import Validated
 from regcheck.intake.writing import Edits, NewValue
+from regcheck.models.encoding import Obstacle
 from regcheck.models.levels import label
 from regcheck.pipeline.models import Model
 from regcheck.store import queue, runs
 from regcheck.store.database import Store
-from regcheck.store.queue import Entry, Status
+from regcheck.store.queue import Decision, Entry, Status
 from regcheck.store.runs import Run
 
 
@@ -43,13 +46,47 @@ class Original:
         return self.model.stored(self.run.batch_name, self.run.batch_sha256)
 
     @cached_property
-    def table(self) -> Table:
-        return self.model.read(self.delivery, ReadOptions(**self.run.options))
+    def cut(self) -> Cut:
+        return self.delivery.cut(self.model.baseline.setup.columns, ReadOptions(**self.run.options))
+
+    @property
+    def header(self) -> Table:
+        """With the first rows."""
+        return self.cut.first
+
+    @cached_property
+    def n_rows(self) -> int:
+        """A run that could not read its batch has not counted them."""
+        return self.run.n_rows or sum(map(len, self.cut.tables()))
+
+    def rows(self, positions: Iterable[int]) -> Table:
+        """A table that holds at least these rows."""
+        wanted = np.array(sorted(positions), dtype=np.intp)
+        if not len(wanted):
+            return self.header
+        return self._whole if self._stack is None else self._stack.select(wanted).table
+
+    def clashing(self, edited: Validated) -> list[int]:
+        """Rows that `rows` may leave out, and that share a unique value with an edited one."""
+        setup = self.model.baseline.setup
+        return (
+            []
+            if self._stack is None
+            else rows_sharing(self._stack, edited, setup.schema, setup.key).tolist()
+        )
+
+    @cached_property
+    def _stack(self) -> Stack | None:
+        return self.model.stack(self.cut)
+
+    @cached_property
+    def _whole(self) -> Table:
+        return self.cut.whole()
 
     def position(self, column: str) -> int:
-        position = self.table.locate([column]).get(column)
+        position = self.header.locate([column]).get(column)
         if position is None:
-            hint = did_you_mean(column, self.table.frame.columns)
+            hint = did_you_mean(column, self.header.frame.columns)
             raise DecisionError(f"The batch has no column {column!r}.{hint}")
         return position
 
@@ -57,15 +94,7 @@ class Original:
         """The model's name for a column, however its header is spelt."""
         names = {j: name for name, j in self._positions.items()}
         return names.get(
-            self.position(column), str(self.table.frame.columns[self.position(column)])
-        )
-
-    def cell(self, row: int, position: int) -> str:
-        cell = self.table.frame.iat[row, position]
-        return (
-            ""
-            if cell is None or (np.isscalar(cell) and pd.isna(cell)) or cell is pd.NA
-            else label(cell)
+            self.position(column), str(self.header.frame.columns[self.position(column)])
         )
 
     def edits(
@@ -80,13 +109,13 @@ class Original:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return self.table.locate(self.model.baseline.setup.columns)
+        return self.header.locate(self.model.baseline.setup.columns)
 
     @cached_property
     def _decimal_comma(self) -> bool:
         kinds = self.model.baseline.setup.schema.kinds
         numeric = [
-            self.table.frame.iloc[:1000, j]
+            self.header.frame.iloc[:1000, j]
             for n, j in self._positions.items()
             if kinds.get(n) is Kind.NUMBER
         ]
@@ -95,7 +124,7 @@ class Original:
             for c in numeric
             if isinstance(c.dtype, pd.StringDtype)
         ]
-        return uses_decimal_comma(text, self.table.options)
+        return uses_decimal_comma(text, self.header.options)
 
     def _new_value(self, column: str, text: str) -> NewValue:
         kind = self.model.baseline.setup.schema.kinds.get(column, Kind.TEXT)
@@ -116,7 +145,15 @@ def vetted(
     """
     with store.reading() as connection:
         original = Original.of(store, runs.get_run(connection, corrections[0][0].run))
-        changes, dropped = decided(connection, original.run.id)
+        history = queue.decisions_in(connection, original.run.id)
+        entries = [
+            entry
+            for status in (Status.CORRECTED, Status.EXCLUDED)
+            for entry in queue.list_cases(
+                connection, queue.Filter(run=original.run.id, status=status)
+            )
+        ]
+    changes, dropped = decided(entries, history)
     plain = [
         {
             original.name(column): _plain(original, original.name(column), text)
@@ -128,16 +165,20 @@ def vetted(
         raise DecisionError("A correction needs at least one new value.")
     rows = {entry.case.row - 1: entry for entry, _ in corrections}
     changes |= dict(zip(rows, plain, strict=True))
-    table, positions = _edited(original.table, original.edits(changes, dropped))
-
-    baseline = original.model.baseline
-    validated = check_cells(table, baseline.setup, baseline.levels)
+    edits, baseline = original.edits(changes, dropped), original.model.baseline
+    validated = check_cells(_edited(original.rows(changes), edits), baseline.setup, baseline.levels)
+    if others := set(original.clashing(validated)) - changes.keys():
+        table = _edited(original.rows([*changes, *others]), edits)
+        validated = check_cells(table, baseline.setup, baseline.levels)
     flags = list(rule_flags(validated))
-    if not set(validated.absent) & set(baseline.setup.required):
+    if not baseline.setup.lacks(validated):
         unscored = obstacle_flags(Batch.of(validated, baseline.setup, baseline.encoder))
-        flags += [flag for flag in unscored if "a level" not in flag.ground]  # It may be a new one.
+        # A level that the reference never had may be right.
+        flags += [flag for flag in unscored if flag.obstacle is not Obstacle.UNSEEN_LEVEL]
     for flag in flags:
-        for row, reason in zip(positions[flag.rows].tolist(), flag.reasons, strict=True):
+        for row, reason in zip(
+            validated.table.in_batch(flag.rows).tolist(), flag.reasons, strict=True
+        ):
             if row in rows and (
                 flag.cause is not Cause.SOFT_RULE or set(flag.columns) & set(changes[row])
             ):
@@ -146,20 +187,15 @@ def vetted(
 
 
 def decided(
-    connection: queue.Connection, run_id: str
+    entries: Sequence[Entry], history: Mapping[int, Sequence[Decision]]
 ) -> tuple[dict[int, dict[str, str]], frozenset[int]]:
     """The corrections and exclusions that stand, by the position of their row."""
-    decisions = queue.decisions_in(connection, run_id)
-    corrected, excluded = (
-        queue.list_cases(connection, queue.Filter(run=run_id, status=status))
-        for status in (Status.CORRECTED, Status.EXCLUDED)
-    )
     changes = {
-        entry.case.row - 1: decisions[entry.id][-1].changes
-        for entry in corrected
-        if entry.id in decisions
+        entry.case.row - 1: history[entry.id][-1].changes
+        for entry in entries
+        if entry.status is Status.CORRECTED and entry.id in history
     }
-    return changes, frozenset(entry.case.row - 1 for entry in excluded)
+    return changes, frozenset(e.case.row - 1 for e in entries if e.status is Status.EXCLUDED)
 
 
 def _plain(original: Original, column: str, text: str) -> str:
@@ -185,8 +221,8 @@ def _plain(original: Original, column: str, text: str) -> str:
     return label(bool(value) if kind is Kind.BOOLEAN else value)
 
 
-def _edited(table: Table, edits: Edits) -> tuple[Table, np.ndarray]:
-    """The table with the edits, and the original position of each of its rows."""
+def _edited(table: Table, edits: Edits) -> Table:
+    """The table must hold every row that is corrected."""
     frame = table.frame.copy(deep=False)
     for j in {j for cells in edits.cells.values() for j in cells}:
         textual = isinstance(frame.dtypes.iloc[j], pd.StringDtype)
@@ -196,12 +232,7 @@ def _edited(table: Table, edits: Edits) -> tuple[Table, np.ndarray]:
             if j in cells
         }
         column = frame.iloc[:, j].astype("str" if textual else object)
-        column.iloc[list(new)] = list(new.values())
+        column.iloc[table.rows_at(new)] = list(new.values())
         frame.isetitem(j, column)
-    positions = np.setdiff1d(np.arange(len(frame)), list(edits.dropped))
-    totals = {
-        int(np.searchsorted(positions, row)): line
-        for row, line in table.totals.items()
-        if row not in edits.dropped
-    }
-    return replace(table, frame=frame.take(positions), totals=totals), positions
+    dropped = np.isin(table.in_batch(np.arange(len(table))), list(edits.dropped))
+    return replace(table, frame=frame).take(np.flatnonzero(~dropped))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regcheck.checks.results import Case, Severity
@@ -19,8 +20,9 @@ if TYPE_CHECKING:
     from regcheck.checks.assembly import Memory
     from regcheck.checks.baseline import Baseline
     from regcheck.checks.report import Report
-    from regcheck.intake.files import Delivery
+    from regcheck.intake.files import Cut, Delivery
     from regcheck.intake.options import ReadOptions
+    from regcheck.intake.stacks import Stack
     from regcheck.intake.table import Table
 
 SITE_CHANNEL = "env:REGCHECK_ALERT_URL"
@@ -61,6 +63,11 @@ class Model:
         with self.store.reading() as connection:
             return _parsed(registry.baseline_json(connection, self.version))
 
+    @property
+    def scratch(self) -> Path:
+        settings = self.store.settings
+        return settings.scratch or settings.home / "scratch"
+
     def channels(self, severity: str) -> list[str]:
         """The references of those that get an alert of this severity."""
         own = self.registration.channels
@@ -71,17 +78,33 @@ class Model:
     def read(self, delivery: Delivery, options: ReadOptions) -> Table:
         return delivery.read(self.baseline.setup.columns, options)
 
+    def stack(self, cut: Cut) -> Stack | None:
+        """A file in validated blocks, if it is too large to be read at once."""
+        from regcheck.checks import extraction, sampling
+        from regcheck.intake.streaming import FileStack, Rules
+        from regcheck.intake.workers import Workers
+
+        if cut.pieces.most_rows <= sampling.rows_at_once(cut.pieces.width) or not cut.plain.scratch:
+            return None
+        setup, workers = self.baseline.setup, Workers(self.store.settings.dask_address)
+        rules = Rules(self.baseline.validate, setup.schema, setup.key)
+        return FileStack(cut, rules, workers, most_repeats=extraction.MOST_CASES)
+
     def check(
         self, delivery: Delivery, options: ReadOptions, memory: Memory | None = None
     ) -> Report:
         """Bytes that cannot be read give an `unchecked` report."""
         from regcheck.checks.assembly import unreadable
+        from regcheck.intake.table import Table
 
         try:
-            table = self.read(delivery, options)
+            cut = delivery.cut(self.baseline.setup.columns, options)
+            batch = self.stack(cut) or cut.whole()
         except DataError as error:
             return unreadable(str(error), self.registration.formula, self.registration.policy)
-        return self.baseline.check(table, memory=memory)
+        if isinstance(batch, Table):
+            return self.baseline.check(batch, memory=memory)
+        return self.baseline.check_stack(batch, memory=memory)
 
     def kept_before(self, cases: Sequence[Case]) -> list[Case]:
         """Those that a steward has already decided to keep.
@@ -103,10 +126,8 @@ class Model:
         return self.read(self.stored(release.name, release.sha256), options)
 
     def stored(self, name: str, sha256: str) -> Delivery:
-        from regcheck.intake.files import Delivery
-
         with self.store.reading() as connection:
-            return Delivery(name, content.recall(connection, sha256))
+            return content.recall(connection, name, sha256, self.scratch)
 
 
 @lru_cache(maxsize=16)

@@ -42,7 +42,7 @@ def check_new(model: Model) -> Iterator[Checked]:
     with model.store.reading() as connection:
         taken = runs.arrivals_of(connection, model.name)
     for delivery, arrival in (
-        _new_files(source, taken) if source.glob else _new_rows(model, source, taken)
+        _new_files(model, source, taken) if source.glob else _new_rows(model, source, taken)
     ):
         try:
             checked = check_delivery(model, delivery, model.registration.read, arrival)
@@ -109,7 +109,9 @@ def list_files(pattern: str) -> tuple[Any, dict[str, dict[str, Any]]]:
     }
 
 
-def _new_files(source: Source, taken: list[Arrival]) -> Iterator[tuple[Delivery, Arrival]]:
+def _new_files(
+    model: Model, source: Source, taken: list[Arrival]
+) -> Iterator[tuple[Delivery, Arrival]]:
     assert source.glob is not None
     filesystem, files = list_files(source.glob)
     known = set(taken)
@@ -127,7 +129,7 @@ def _new_files(source: Source, taken: list[Arrival]) -> Iterator[tuple[Delivery,
         if abs(datetime.now(UTC) - times[path]) < source.settle:
             break  # Later files wait too, to keep their order.
         try:
-            delivery = fetch(filesystem.unstrip_protocol(path))
+            delivery = fetch(filesystem.unstrip_protocol(path), model.scratch)
             if _stamp(filesystem.info(path)) != arrival.stamp:
                 break
         except (DataError, OSError):
@@ -168,6 +170,7 @@ def _new_rows(
         watermark=source.watermark,
         since=last,
         again=previous is not None,
+        scratch=model.scratch,
     )
     batches = batches_by(
         rows, source.watermark, model.name, split=source.split, taken=(last, n_tied)

@@ -133,9 +133,7 @@ def reference_of(registration: Registration) -> Delivery | None:
 def queried(registration: Registration) -> Delivery:
     query = registration.reference
     assert isinstance(query, Query)
-    return Delivery.of_arrow(
-        run_query(reveal(query.database), query.query, registration.name), "reference"
-    )
+    return run_query(reveal(query.database), query.query, registration.name).delivery("reference")
 
 
 def read_reference(registration: Registration, delivery: Delivery) -> Table:
@@ -167,7 +165,7 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
     model = Model.load(store, name)
     frames: list[pd.DataFrame] = []
     for run, release in _accepted(model, run_ids):
-        table = model.released_table(release) if release else Original(model, run).table
+        table = model.released_table(release) if release else Original(model, run).cut.whole()
         rows = _understood(model, table)
         frames.append(rows.assign(**{_RUN_COLUMN: f"{len(frames) + 1:05} {run.id}"}))
     if not frames:
@@ -256,7 +254,7 @@ def _add(
     with store.writing() as connection:
         _claim(connection, version)
         registry.add_version(connection, version, text)
-        content.keep(connection, reference.sha256, reference.content)
+        content.keep(connection, reference)
         # Records that are in the queue already, or were decided, are not put there again.
         known = {case.row for case in queue.known_among(connection, version.model, report.cases)}
         report = replace(

@@ -7,12 +7,11 @@ import hashlib
 import json
 import os
 import tempfile
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from regcheck.checks.report import Report
 from regcheck.checks.results import Case, Verdict
@@ -55,8 +54,8 @@ def release_to(
     release, delivery = release_run(
         store, run_id, out.name, by=by, reason=reason, only_again=must_exist
     )
-    _publish(beside, manifest_bytes(release))
-    _publish(out, delivery.content)
+    _publish(beside, Delivery(beside.name, manifest_bytes(release)))
+    _publish(out, delivery)
     return release
 
 
@@ -79,9 +78,9 @@ def release_run(
         original = Original.of(store, runs.get_run(connection, run_id))
         history = queue.decisions_in(connection, run_id)
         entries = queue.list_cases(connection, queue.Filter(run=run_id, status=None))
-        changes, dropped = decided(connection, run_id)
         earlier = runs.releases_of(connection, run_id)
     name = name or _default_name(original.run.batch_name)
+    changes, dropped = decided(entries, history)
     state = {case_id: len(decisions) for case_id, decisions in history.items()}
     release_id = queue.digest(run_id, name, state)[:16]
     for release in earlier:
@@ -93,9 +92,9 @@ def release_run(
         )
 
     try:
-        wanted = original.model.baseline.setup.columns
+        wanted, edits = original.model.baseline.setup.columns, original.edits(changes, dropped)
         delivery = rewrite(
-            original.delivery, original.table, wanted, original.edits(changes, dropped), name
+            original.delivery, wanted, ReadOptions(**original.run.options), edits, name
         )
     except DataError as error:
         raise DecisionError(f"Run {run_id} cannot be released. {error}") from None
@@ -118,14 +117,16 @@ def release_run(
     release = Release(
         id=release_id, run=run_id, name=name, sha256=delivery.sha256, manifest=manifest
     )
+    content.keep_ahead(store, delivery)
     with store.writing() as connection:
         registry.lock_model(connection, original.run.model)
         if {k: len(v) for k, v in queue.decisions_in(connection, run_id).items()} != state:
             raise DecisionError("A case was decided while the release was being made. Try again.")
-        content.keep(connection, delivery.sha256, delivery.content)
+        content.keep(connection, delivery)
         runs.add_release(connection, release)
         release = next(r for r in runs.releases_of(connection, run_id) if r.id == release_id)
-    return release, original.model.stored(release.name, release.sha256)
+    same = release.sha256 == delivery.sha256  # Unless another process made the release first.
+    return release, delivery if same else original.model.stored(release.name, release.sha256)
 
 
 def manifest_path(out: Path) -> Path:
@@ -145,7 +146,7 @@ def _default_name(batch_name: str) -> str:
 def _options_for(original: Original, delivery: Delivery) -> ReadOptions:
     """Cells keep their spelling in any format, but a new container has its own separator."""
     options = ReadOptions(**original.run.options).model_copy(update={"sheet": None})
-    if keeps_layout(original.delivery, original.table, delivery):
+    if keeps_layout(original.delivery, original.header, delivery):
         return options
     return options.model_copy(update={"encoding": "utf-8", "separator": None})
 
@@ -159,17 +160,18 @@ def _recheck(
 ) -> Report:
     """Check the bytes that will be released, not the table that they were made from."""
     model = original.model
-    positions = np.setdiff1d(np.arange(len(original.table)), list(dropped))
-    kept = {entry.case.row - 1 for entry in entries if entry.status is Status.KEPT}
+    due, gone = original.n_rows - len(dropped), sorted(dropped)
+    rows = [entry.case.row for entry in entries if entry.status is Status.KEPT]
+    kept = {row - bisect_left(gone, row - 1) for row in rows}  # As the release numbers them.
 
     def memory(cases: Sequence[Case]) -> list[Case]:
-        rows = {case.row for case in model.kept_before(cases)}
-        return [case for case in cases if case.row in rows or positions[case.row - 1] in kept]
+        known = kept | {case.row for case in model.kept_before(cases)}
+        return [case for case in cases if case.row in known]
 
     report = model.check(delivery, options, memory)
-    if report.counts.received != len(positions):
+    if report.counts.received != due:
         raise DecisionError(
-            f"The release would hold {report.counts.received:,} rows where {len(positions):,} are "
+            f"The release would hold {report.counts.received:,} rows where {due:,} are "
             f"due, so nothing was released. {report.reason}"
         )
     return report
@@ -195,11 +197,12 @@ def _manifest(
     history: dict[int, list[Decision]],
 ) -> dict[str, Any]:
     run, statuses = original.run, [entry.status for entry in entries]
+    before = original.rows(e.case.row - 1 for e in entries if e.status is Status.CORRECTED)
 
     def change(entry: Entry) -> dict[str, Any]:
         decision, row = history[entry.id][-1], entry.case.row
         cells = {
-            column: {"from": original.cell(row - 1, original.position(column)), "to": value}
+            column: {"from": before.spelling(row - 1, original.position(column)), "to": value}
             for column, value in decision.changes.items()
         }
         return {
@@ -227,7 +230,7 @@ def _manifest(
             "read": options.model_dump(),
         },
         "counts": {
-            "received": len(original.table),
+            "received": original.n_rows,
             "released": report.counts.received,
             **{str(status): statuses.count(status) for status in Status},
         },
@@ -243,7 +246,7 @@ def _hash_of(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _publish(path: Path, data: bytes) -> None:
+def _publish(path: Path, delivery: Delivery) -> None:
     """Make a file appear whole or not at all. Linking, unlike renaming, cannot overwrite."""
     prefix = f".{path.name}."
     try:
@@ -251,7 +254,7 @@ def _publish(path: Path, data: bytes) -> None:
             with tempfile.NamedTemporaryFile(
                 dir=path.parent, prefix=prefix, suffix=".part"
             ) as file:
-                file.write(data)
+                file.writelines(delivery.parts())
                 file.flush()
                 os.fsync(file.fileno())
                 os.link(file.name, path)
@@ -261,7 +264,7 @@ def _publish(path: Path, data: bytes) -> None:
         raise StoreError(
             f"{path} cannot be written: {error.strerror}. Run the release again."
         ) from None
-    if _hash_of(path) != hashlib.sha256(data).hexdigest():
+    if _hash_of(path) != delivery.sha256:
         raise DecisionError(f"{path} exists, and a release never overwrites a file.")
     for leftover in path.parent.glob(f"{glob.escape(prefix)}*.part"):  # From a killed release.
         leftover.unlink(missing_ok=True)

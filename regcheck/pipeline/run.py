@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TypeAlias
 
-import numpy as np
 import pandas as pd
 
 from regcheck.alerts.messages import Changes, run_alert
@@ -15,12 +14,15 @@ from regcheck.checks.batch import check_cells
 from regcheck.checks.cases import canonical
 from regcheck.checks.report import Report
 from regcheck.checks.results import Result, Verdict
+from regcheck.credentials import reveal
 from regcheck.errors import DataError
 from regcheck.intake.cells import Kind
 from regcheck.intake.files import Delivery, fetch, name_of
 from regcheck.intake.options import ReadOptions
+from regcheck.intake.queries import run_query
 from regcheck.intake.table import Table
 from regcheck.pipeline.models import Model
+from regcheck.pipeline.registration import Query
 from regcheck.store import content, outbox, queue, registry, runs
 from regcheck.store.database import Connection, Store
 from regcheck.store.outbox import Alert
@@ -29,7 +31,7 @@ from regcheck.store.runs import Arrival, Purpose, Release, Run
 
 _DTYPES = {Kind.TEXT: "str", Kind.INTEGER: "Int64", Kind.BOOLEAN: "boolean"}
 _OVERTAKEN = "This file does not have the stewards' latest decisions. Release the run."
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Delivery
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | Query | Delivery
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,19 +96,31 @@ class Checked:
 def check_batch(
     store: Store, name: str, source: Source, options: dict[str, object] | None = None
 ) -> Checked:
-    """Check a file or a frame against a model's newest version. `options` override its `read`."""
+    """Check a file, a frame or a query's rows against a model's newest version.
+
+    `options` override its `read`.
+    """
     model = Model.load(store, name)
     reading = ReadOptions.model_validate(model.registration.read.model_dump() | (options or {}))
-    if isinstance(source, pd.DataFrame):
-        source = Delivery.of_frame(source, "frame")
     try:
-        delivery = source if isinstance(source, Delivery) else fetch(source)
+        delivery = _delivered(model, source)
     except DataError as error:
         report = unreadable(str(error), model.registration.formula, model.registration.policy)
         # The error stands in for the bytes, so that each missing file is a run of its own.
-        notice = Delivery(name_of(source), str(error).encode())
+        notice = Delivery(
+            f"{name}-query" if isinstance(source, Query) else name_of(source), str(error).encode()
+        )
         return _record(model, notice, reading, report, None)
     return check_delivery(model, delivery, reading)
+
+
+def _delivered(model: Model, source: Source) -> Delivery:
+    if isinstance(source, pd.DataFrame):
+        return Delivery.of_frame(source, "frame", model.scratch)
+    if isinstance(source, Query):
+        rows = run_query(reveal(source.database), source.query, model.name, scratch=model.scratch)
+        return rows.delivery(f"{model.name}-query")
+    return source if isinstance(source, Delivery) else fetch(source, model.scratch)
 
 
 def check_delivery(
@@ -224,6 +238,8 @@ def _record(
     model: Model, delivery: Delivery, options: ReadOptions, report: Report, arrival: Arrival | None
 ) -> Checked:
     run, alert = new_run(model.version, Purpose.BATCH, delivery, options, report), None
+    content.keep_ahead(model.store, delivery)
+    resent = _resent(model, report)
     with model.store.writing() as connection:
         registry.lock_model(connection, model.name)
         if arrival is not None and runs.has_arrived(connection, model.name, arrival):
@@ -232,8 +248,8 @@ def _record(
         if arrival is not None:
             runs.add_arrival(connection, model.name, arrival, run.id)
         if added:
-            content.keep(connection, delivery.sha256, delivery.content)
-            _note_resends(connection, model, run, report)
+            content.keep(connection, delivery)
+            queue.add_resends(connection, run.id, resent)
             alert = _raise_alert(connection, model, run, report)
     return (
         Checked(model, delivery, run, report, alert=alert)
@@ -264,23 +280,26 @@ def _raise_alert(connection: Connection, model: Model, run: Run, result: Result)
     return alert
 
 
-def _note_resends(connection: Connection, model: Model, run: Run, report: Report) -> None:
-    """Tell each open case whose record has now come with other values, and raised no case."""
+def _resent(model: Model, report: Report) -> dict[int, dict[str, str]]:
+    """The new values for each open case whose record has come again, and raised no case."""
     batch = report.workings.batch
     if batch is None or not model.registration.key or report.verdict is Verdict.UNCHECKED:
-        return
-    waiting = queue.open_keys(connection, model.name)
+        return {}
+    with model.store.reading() as connection:
+        waiting = queue.open_keys(connection, model.name)
     for case in report.cases:
         waiting.pop(case.key, None)
     if not waiting:
-        return
-    keys = batch.validated.keys.text()
-    rows = np.intersect1d(np.flatnonzero(keys.isin(list(waiting))), batch.encoded.rows)
-    cells = {name: canonical(batch.validated, name, rows) for name in batch.validated.cells}
-    places = {case: j for j, key in enumerate(keys.take(rows).tolist()) for case in waiting[key]}
+        return {}
+    validated, rows = batch.fitted_with_keys(list(waiting))
+    cells = {name: canonical(validated, name, rows) for name in validated.cells}
+    keys = validated.keys.text(rows).tolist()
+    places = {case: j for j, key in enumerate(keys) for case in waiting[key]}
+    with model.store.reading() as connection:
+        before = queue.values_of(connection, places)
     resent = {}
-    for case_id, old in queue.values_of(connection, places).items():
+    for case_id, old in before.items():
         new = {name: cells[name][places[case_id]] for name in old if name in cells}
         if changed := {name: value for name, value in new.items() if value != old[name]}:
             resent[case_id] = changed
-    queue.add_resends(connection, run.id, resent)
+    return resent

@@ -133,7 +133,7 @@ def bands(ax: Axes, scene: Scene, name: str | None = None) -> None:
 def order(ax: Axes, scene: Scene) -> None:
     values = scene.change if scene.glm is None else _quantile_residuals(scene)
     marks.frame(ax, "Residuals in the order of the rows", "row", _residual_label(scene))
-    _trend(ax, scene, scene.analysis.batch.encoded.rows + 1.0, values, None, most=40)
+    _trend(ax, scene, scene.analysis.batch.encoded.places + 1.0, values, None, most=40)
 
 
 def qq(ax: Axes, scene: Scene) -> None:

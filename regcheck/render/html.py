@@ -64,8 +64,8 @@ def pictures_of(report: Report) -> Pictures:
 
 def report_page(report: Report) -> str:
     about: dict[str, Any] = dict(report.about)
-    if "sha256" not in about and report.workings.batch is not None:
-        about["sha256"] = report.workings.batch.validated.table.sha256()
+    if "sha256" not in about and (batch := report.workings.batch) is not None:
+        about["sha256"] = batch.whole().table.sha256()
     return _report_template().render(
         result=report,
         about=about,

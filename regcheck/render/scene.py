@@ -89,7 +89,7 @@ class Scene:
     @cached_property
     def marked(self) -> dict[int, str]:
         """The queued rows with their keys, the greatest impact first."""
-        rows = self.analysis.batch.encoded.rows
+        rows = self.analysis.batch.encoded.places
         cases = sorted(self.report.cases, key=lambda case: case.row != self.focus)
         places = np.minimum(np.searchsorted(rows, [case.row - 1 for case in cases]), len(rows) - 1)
         return {

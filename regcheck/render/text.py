@@ -16,6 +16,7 @@ from rich.text import Text
 
 from regcheck.checks.results import Case, Finding, Result
 from regcheck.checks.units import count, exact, number
+from regcheck.progress import listening
 from regcheck.render import words
 
 if TYPE_CHECKING:
@@ -87,11 +88,21 @@ def indented(lines: RenderableType, by: int = 1) -> RenderableType:
 
 @contextmanager
 def progress(doing: str, *, always: bool = False) -> Iterator[None]:
-    """A spinner on a terminal. Elsewhere nothing, or with `always` one line."""
+    """A spinner on a terminal, which counts a large batch's blocks.
+
+    Elsewhere nothing, or with `always` one line."""
     errors = console(sys.stderr)
     if errors.is_terminal:
-        with errors.status(plain(doing)):
-            yield
+        with errors.status(plain(doing)) as status:
+            passes = 0
+
+            def show(done: int, total: int) -> None:
+                nonlocal passes
+                passes += done == 1
+                status.update(plain(f"{doing}: pass {passes}, block {done:,} of {total:,}"))
+
+            with listening(show):
+                yield
         return
     if always:
         errors.print(plain(f"   {doing}..."))

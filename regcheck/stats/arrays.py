@@ -38,3 +38,16 @@ def sample_of(rows: Positions, size: int) -> Positions:
     if len(rows) <= size:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
+
+
+def found_in(rows: Positions, wanted: Positions) -> Positions:
+    """The places among the rows of those that are wanted. Both must be in rising order.
+
+    >>> found_in(np.array([10, 11, 14]), np.array([2, 11, 12, 14, 20]))
+    array([1, 2])
+    """
+    if not len(rows):
+        return rows
+    first, last = np.searchsorted(wanted, [rows[0], rows[-1] + 1])
+    places = np.searchsorted(rows, wanted[first:last])
+    return places[rows[places] == wanted[first:last]]

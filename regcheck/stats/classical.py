@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 from scipy import special
@@ -12,7 +14,7 @@ from regcheck.stats.arrays import Matrix, Vector, blocks
 from regcheck.stats.factorise import whiten_any_order
 from regcheck.stats.fit import Fit
 from regcheck.stats.glm import GlmFit
-from regcheck.stats.least_squares import solve
+from regcheck.stats.least_squares import Problem, solve_in_parts
 
 _CONSTANT = 1e-12  # Relative variation below which a vector counts as constant.
 
@@ -33,8 +35,11 @@ class ClassicalTest:
     skipped_because: str | None = None
 
 
-def classical_tests(fit: Fit, terms: Mapping[str, Vector]) -> list[ClassicalTest]:
-    """Breusch-Pagan, RESET, Durbin-Watson, Tukey, and curvature for each numeric term."""
+def classical_tests(fit: Fit, terms: Mapping[str, int]) -> list[ClassicalTest]:
+    """Breusch-Pagan, RESET, Durbin-Watson, Tukey, and curvature for each numeric term.
+
+    `terms` gives each term's position among the dense columns.
+    """
     blank = [
         ClassicalTest(name="breusch_pagan", variant="studentized (Koenker)"),
         ClassicalTest(name="reset", variant="fitted values, powers 2 and 3"),
@@ -47,58 +52,113 @@ def classical_tests(fit: Fit, terms: Mapping[str, Vector]) -> list[ClassicalTest
         reason = "it is a test for least squares" if isinstance(fit, GlmFit) else exact
         return [replace(test, skipped_because=reason) for test in blank]
 
-    powers = _Powers(fit, [fit.fitted, *terms.values()])
+    powers = _Powers(fit, list(terms.values()))
     tukey = powers.t_test(blank[3], 0)
     return [
         _breusch_pagan(blank[0], fit, powers),
         powers.f_test(blank[1], [0, -1]),
-        _durbin_watson(blank[2], fit.weighted_residuals),
+        _durbin_watson(blank[2], powers.sums),
         replace(tukey, df=(), p_value=2 * special.ndtr(-abs(tukey.statistic))),
         *(powers.t_test(test, j + 1) for j, test in enumerate(blank[4:])),
     ]
 
 
-class _Powers:
-    """The square of each vector, and last the cube of the first, as additions to the fit.
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    """What one pass gathers from consecutive rows.
 
-    The same pass regresses the squared residuals on the model, for Breusch-Pagan.
+    Its vectors are the squares of the fitted values and of some columns, the fitted values' cube,
+    and last the squared residuals.
+
+    Attributes
+    ----------
+    lengths, score, sparse, dense : ndarray
+        Each vector's weighted products with itself, with the residuals and with the model.
+    pair : float
+        The product of the first square and the cube, the only two that are added together.
+    squares : float
+        The last vector's product with itself, without weights.
+    steps, ends
+        The sum of squared differences of neighbouring residuals, and the first and last of them.
     """
 
-    def __init__(self, fit: Fit, vectors: Sequence[Vector]) -> None:
-        self.solution = solution = fit.solution
-        # Centring keeps a square from being almost a multiple of the column itself.
-        centres = [vector.mean() if fit.design.intercept else 0.0 for vector in vectors]
-        first = vectors[0] - centres[0]
-        varies = np.abs(first).max() > _CONSTANT * abs(centres[0]) + solution.rounding
-        first *= 1 / np.abs(first).max() if varies else 0.0
-        squares = fit.weighted_residuals**2 / (solution.rss / solution.n_used) - 1
+    n_rows: int
+    rss: float
+    lengths: Vector
+    score: Vector
+    sparse: Matrix
+    dense: Matrix
+    pair: float
+    squares: float
+    steps: float
+    ends: tuple[float, float]
 
-        width = len(vectors) + 1
-        self.lengths, self.score, pair = np.zeros(width + 1), np.zeros(width + 1), 0.0
-        sparse = np.zeros((fit.design.n_sparse, width + 1))
-        dense = np.zeros((len(solution.slopes), width + 1))
+    @classmethod
+    def of(cls, columns: list[int], centres: list[float], scale: float, fit: Fit) -> _Sums:
+        first, squares = (fit.fitted - centres[0]) * scale, _relative_squares(fit)
+        width = len(columns) + 3
+        lengths, score, pair = np.zeros(width), np.zeros(width), 0.0
+        sparse = np.zeros((fit.design.n_sparse, width))
+        dense = np.zeros((len(fit.design.dense), width))
         for rows in blocks(fit.design.n_rows, 2 * width):
             part = fit.design.take(rows)
-            added = np.empty((width + 1, part.n_rows))
+            added = np.empty((width, part.n_rows))
             added[0] = first[rows]
-            for j in range(1, len(vectors)):
-                np.subtract(vectors[j][rows], centres[j], out=added[j])
+            for j, column in enumerate(columns, 1):
+                np.subtract(part.dense[column], centres[j], out=added[j])
             np.square(added[:-2], out=added[:-2])
             added[-2], added[-1] = added[0] * first[rows], squares[rows]
             weighted = added if fit.weights is None else added * fit.weights[rows]
-            self.lengths += np.einsum("ij,ij->i", weighted, added)
-            self.score += weighted @ fit.residuals[rows]
+            lengths += np.einsum("ij,ij->i", weighted, added)
+            score += weighted @ fit.residuals[rows]
             pair += weighted[0] @ added[-2]
             sparse += part.sparse_totals(weighted)
-            dense += solution.centred(part) @ weighted.T
-        spanned = np.vstack(
-            [solution.sparse_whitener.T @ sparse, solution.dense_whitener.T @ dense]
+            dense += fit.solution.centred(part) @ weighted.T
+        residuals = fit.weighted_residuals
+        steps = np.diff(residuals)
+        return cls(
+            n_rows=len(residuals),
+            rss=float(residuals @ residuals),
+            lengths=lengths,
+            score=score,
+            sparse=sparse,
+            dense=dense,
+            pair=pair,
+            squares=float(squares @ squares),
+            steps=float(steps @ steps),
+            ends=(residuals[0], residuals[-1]),
         )
-        gram = np.diag(self.lengths[:-1])
-        gram[0, -1] = gram[-1, 0] = pair  # The only two that are ever added together.
+
+    def __add__(self, later: _Sums) -> _Sums:
+        sums = {name: value + getattr(later, name) for name, value in vars(self).items()}
+        sums["steps"] += (later.ends[0] - self.ends[1]) ** 2
+        sums["ends"] = (self.ends[0], later.ends[1])
+        return _Sums(**sums)
+
+
+def _relative_squares(fit: Fit) -> Vector:
+    return fit.weighted_residuals**2 / (fit.solution.rss / fit.solution.n_used) - 1
+
+
+class _Powers:
+    """The squares and the cube of `_Sums`, as additions to the fit."""
+
+    def __init__(self, fit: Fit, columns: list[int]) -> None:
+        self.solution = solution = fit.solution
+        # Centring keeps a square from being almost a multiple of the column itself.
+        vectors = [fit.fitted, *(fit.design.dense[j] for j in columns)]
+        centres = [float(vector.mean()) * fit.design.intercept for vector in vectors]
+        largest = float(np.abs(fit.fitted - centres[0]).max())
+        scale = 1 / largest if largest > _CONSTANT * abs(centres[0]) + solution.rounding else 0.0
+        self.sums = sums = reduce(add, fit.parts.each(partial(_Sums.of, columns, centres, scale)))
+        spanned = np.vstack(
+            [solution.sparse_whitener.T @ sums.sparse, solution.dense_whitener.T @ sums.dense]
+        )
+        self.lengths, self.score = sums.lengths[:-1], sums.score[:-1]
+        gram = np.diag(self.lengths)
+        gram[0, -1] = gram[-1, 0] = sums.pair
         self.gram: Matrix = gram - spanned[:, :-1].T @ spanned[:, :-1]
-        self.squares, self.squares_explained = squares, float(spanned[:, -1] @ spanned[:, -1])
-        self.lengths, self.score = self.lengths[:-1], self.score[:-1]
+        self.squares_explained = float(spanned[:, -1] @ spanned[:, -1])
 
     def f_test(self, test: ClassicalTest, added: list[int]) -> ClassicalTest:
         whitener = whiten_any_order(self.gram[np.ix_(added, added)], self.lengths[added])
@@ -121,25 +181,28 @@ class _Powers:
 
 def _breusch_pagan(test: ClassicalTest, fit: Fit, powers: _Powers) -> ClassicalTest:
     """n R² of the unweighted regression of the squared residuals on a constant and the model."""
-    total = float(powers.squares @ powers.squares)
+    total, n_rows = float(powers.sums.squares), powers.sums.n_rows
     if fit.weights is None and fit.design.intercept:
         rank, explained = fit.solution.rank, powers.squares_explained
     else:
-        auxiliary = solve(replace(fit.design, intercept=True), powers.squares)
+        auxiliary = solve_in_parts(
+            fit.parts.through(
+                lambda f: Problem(replace(f.design, intercept=True), _relative_squares(f))
+            )
+        )
         rank, explained = auxiliary.rank, max(total - auxiliary.rss, 0.0)
     if rank < 2:
         return replace(test, skipped_because="not applicable: the model has no predictor")
-    if total <= _CONSTANT * fit.design.n_rows:
+    if total <= _CONSTANT * n_rows:
         return replace(test, skipped_because="all the residuals have the same size")
-    statistic = fit.design.n_rows * explained / total
+    statistic = n_rows * explained / total
     p_value = float(special.chdtrc(rank - 1, statistic))
     return replace(test, statistic=statistic, df=(rank - 1,), p_value=p_value)
 
 
-def _durbin_watson(test: ClassicalTest, residuals: Vector) -> ClassicalTest:
-    steps = np.diff(residuals)
-    statistic = float(steps @ steps / (residuals @ residuals))
-    deviate = abs(statistic - 2) * np.sqrt(len(residuals)) / 2
+def _durbin_watson(test: ClassicalTest, sums: _Sums) -> ClassicalTest:
+    statistic = float(sums.steps / sums.rss)
+    deviate = abs(statistic - 2) * np.sqrt(sums.n_rows) / 2
     return replace(test, statistic=statistic, p_value=float(2 * special.ndtr(-deviate)))
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from regcheck.stats.arrays import Mask, Matrix, Positions, Vector, blocks
 from regcheck.stats.design import Design
-from regcheck.stats.least_squares import Solution, solve
+from regcheck.stats.least_squares import Problem, Solution, solve, solve_in_parts
+from regcheck.stats.passes import Blocks, Parts
 
 LEVERAGE_ONE = 1 - 1e-10  # Above this, rounding error dominates 1 - h.
 _OUTSIDE_SPAN = 1e-6  # Relative departure from an alias that is too large to be rounding.
@@ -18,16 +19,30 @@ _OUTSIDE_SPAN = 1e-6  # Relative departure from an alias that is too large to be
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """Rows seen through a solution, whether or not it was solved on them."""
+    """Rows seen through a solution, whether or not it was solved on them.
+
+    With `blocks`, these rows are only some of a batch: vectors run over them, and sums over it.
+    """
 
     solution: Solution
     design: Design
     response: Vector
     weights: Vector | None = None
+    blocks: Blocks[Fit] | None = None
 
     @classmethod
     def of(cls, design: Design, response: Vector, weights: Vector | None = None) -> Fit:
         return cls(solve(design, response, weights), design, response, weights)
+
+    @staticmethod
+    def in_parts(problem: Parts[Problem], *, polish: bool = False) -> Fit:
+        solution = solve_in_parts(problem, polish=polish)
+        fits = problem.through(lambda part: Fit(solution, *part))
+        return replace(fits.at_hand, blocks=fits.blocks)
+
+    @property
+    def parts(self) -> Parts[Fit]:
+        return Parts(self, self.blocks)
 
     @property
     def residuals(self) -> Vector:
@@ -50,7 +65,12 @@ class Fit:
 
     @cached_property
     def mass(self) -> float:
-        return float(self.design.n_rows if self.weights is None else self.weights.sum())
+        """The sum of the weights."""
+        return float(
+            sum(
+                self.parts.each(lambda f: len(f.response) if f.weights is None else f.weights.sum())
+            )
+        )
 
     @property
     def dense_distance(self) -> Vector:
@@ -144,15 +164,26 @@ def estimable(design: Design, aliases: Matrix) -> Mask:
     return obeys
 
 
-def aliases_of(solution: Solution, design: Design, weights: Vector | None) -> Matrix:
+def aliases_of(fit: Fit) -> Matrix:
     """For each aliased column, the combination of columns that is 0 in every fitted row."""
-    out = np.zeros((np.count_nonzero(solution.aliased), design.width))
-    for alias, j in zip(out, np.flatnonzero(solution.aliased), strict=True):
-        alias[j] = 1
-        column = design.times(alias)
-        totals = design.totals(column if weights is None else column * weights)
-        alias -= solution.whitener @ (solution.whitener.T @ totals)
-    return out
+    solution, aliased = fit.solution, np.flatnonzero(fit.solution.aliased)
+    aliases = np.zeros((len(aliased), fit.design.width))
+    if len(aliased):
+        aliases[np.arange(len(aliased)), aliased] = 1
+        (products,) = fit.parts.total(partial(_products_with, aliased))
+        aliases -= products @ solution.whitener @ solution.whitener.T
+    return aliases
+
+
+def _products_with(columns: Positions, fit: Fit) -> tuple[Matrix]:
+    """Some rows of ``X' W X``. Levels that do not occur, which may be many, need no work."""
+    design = fit.design
+    counts = design.sparse_totals(fit.weigh(np.ones((1, design.n_rows))))[:, 0]
+    out = np.zeros((len(columns), design.width))
+    for products, j in zip(out, columns.tolist(), strict=True):
+        if j >= design.n_sparse or counts[j]:
+            products[:] = design.totals(fit.weigh(design.times(np.eye(1, design.width, j)[0])))
+    return (out,)
 
 
 def in_aliases(design: Design, aliases: Matrix) -> Mask:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -12,7 +12,8 @@ from regcheck.stats.arrays import Mask, Rows, Vector
 from regcheck.stats.design import Design
 from regcheck.stats.families import Family
 from regcheck.stats.fit import Fit
-from regcheck.stats.least_squares import Solution, solve
+from regcheck.stats.least_squares import Problem, Solution, solve_in_parts
+from regcheck.stats.passes import Parts
 
 _MOST_STEPS = 60
 _CONVERGED = 1e-8  # The largest change in a row's linear predictor.
@@ -88,14 +89,14 @@ class Observed:
 class GlmFit(Fit):
     """The last least-squares fit of a GLM: its response and weights are the working ones.
 
-    `separated` rows are those that the model can fit perfectly by sending a coefficient to
+    `n_separated` counts the rows that the model can fit perfectly by sending a coefficient to
     infinity.
     """
 
     observed: Observed
     deviance: float
     converged: bool = True
-    separated: Mask | None = None
+    n_separated: int = 0
 
     @cached_property
     def means(self) -> Vector:
@@ -117,45 +118,87 @@ def glm_at(solution: Solution, deviance: float, design: Design, observed: Observ
     )
 
 
-def fit_glm(design: Design, observed: Observed, start: Vector | None = None) -> GlmFit:
-    """Iteratively reweighted least squares. `start` is a linear predictor, without the offset."""
-    family, y, counted = observed.family, observed.response, observed.weights > 0
+def fit_glm(design: Design, observed: Observed, start: Solution | None = None) -> GlmFit:
+    """Iteratively reweighted least squares."""
+    return fit_glm_in_parts(Parts((design, observed)), start)
+
+
+def fit_glm_in_parts(rows: Parts[tuple[Design, Observed]], start: Solution | None = None) -> GlmFit:
+    family = rows.at_hand[1].family
     if start is None:
-        typical = np.clip(
-            observed.weights @ y / observed.weights.sum(),
-            1e-9,
-            1 - 1e-9 if family.is_binomial else None,
+        total, mass = rows.total(
+            lambda part: (part[1].weights @ part[1].response, part[1].weights.sum())
         )
-        start = family.link((y + typical) / 2) - observed.offset
-    linear, deviance = start, np.inf
-    means = observed.means(linear)
+        typical = np.clip(total / mass, 1e-9, 1 - 1e-9 if family.is_binomial else None)
+        there = rows.through(partial(_Point.guess, typical))
+    else:
+        there = rows.through(partial(_Point.at, [(1.0, start)]))
+    blend: list[tuple[float, Solution]] = []
+    deviance = np.inf
     for _ in range(_MOST_STEPS):
-        residuals, weights = observed.working(means)
-        response = linear + residuals
-        solution = solve(design, response, weights)
-        step = solution.predict(design) - linear
-        for _ in range(30):  # A full step can overshoot where the fit is still poor.
-            means = observed.means(linear + step)
-            lower = float(observed.weights @ family.deviances(y, means))
+        here = there
+        problem = here.through(_Point.problem)
+        solution = solve_in_parts(problem)
+        for halvings in range(30):  # A full step can overshoot where the fit is still poor.
+            share = 0.5**halvings
+            trial = [
+                (share, solution),
+                *((own * (1 - share), old) for own, old in blend if halvings),
+            ]
+            there = rows.through(partial(_Point.at, trial))
+            lower, n_moving, n_running = here.beside(there).total(_progress)
             if lower <= deviance * (1 + 1e-9) + 1e-12:
                 break
-            step /= 2
-        moved = np.abs(step) * counted
         stalled = abs(deviance - lower) <= _STALLED * (lower + 0.1)
-        linear, deviance = linear + step, lower
-        if converged := moved.max() < _CONVERGED or (stalled and moved.max() > _RUNNING_OFF):
+        blend, deviance = trial, lower
+        if converged := not n_moving or (stalled and n_running > 0):
             break
-    separated = moved > _RUNNING_OFF
-    return GlmFit(
+    fit = partial(
+        GlmFit,
         replace(solution, unit_dispersion=family.counts),
-        design,
-        response,
-        weights,
-        observed=observed,
         deviance=deviance,
-        converged=bool(converged or stalled),
-        separated=separated if stalled and separated.any() else None,
+        converged=converged or stalled,
+        n_separated=n_running * stalled,
     )
+    fits = problem.beside(rows).through(lambda pair: fit(*pair[0], observed=pair[1][1]))
+    return replace(fits.at_hand, blocks=fits.blocks)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    """Rows at one value of their linear predictor, which is without the offset."""
+
+    design: Design
+    observed: Observed
+    linear: Vector
+
+    @classmethod
+    def guess(cls, typical: float, rows: tuple[Design, Observed]) -> _Point:
+        observed = rows[1]
+        return cls(*rows, observed.family.link((observed.response + typical) / 2) - observed.offset)
+
+    @classmethod
+    def at(cls, blend: list[tuple[float, Solution]], rows: tuple[Design, Observed]) -> _Point:
+        """The `blend` gives each solution's share."""
+        first, *others = (share * solution.predict(rows[0]) for share, solution in blend)
+        return cls(*rows, sum(others, first))
+
+    @cached_property
+    def means(self) -> Vector:
+        return self.observed.means(self.linear)
+
+    def problem(self) -> Problem:
+        residuals, weights = self.observed.working(self.means)
+        return Problem(self.design, self.linear + residuals, weights)
+
+
+def _progress(step: tuple[_Point, _Point]) -> tuple[float, int, int]:
+    """The deviance after a step, and how many rows it moved: at all, and far."""
+    before, after = step
+    observed = after.observed
+    moved = np.abs(after.linear - before.linear) * (observed.weights > 0)
+    deviance = float(observed.weights @ observed.family.deviances(observed.response, after.means))
+    return deviance, int(np.sum(moved >= _CONVERGED)), int(np.sum(moved > _RUNNING_OFF))
 
 
 @dataclass(frozen=True, eq=False)

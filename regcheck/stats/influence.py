@@ -38,7 +38,7 @@ def row_measures(fit: Fit, seen: Mask | None = None, *, own_rows: bool = True) -
     """
     if isinstance(fit, GlmFit):
         return _glm_measures(fit, seen)
-    return _measures(fit, fit.solution, seen, own_rows)
+    return _measures(fit, fit.solution, seen, own_rows and fit.blocks is None)
 
 
 def _measures(fit: Fit, solution: Solution, seen: Mask | None, own_rows: bool) -> RowMeasures:

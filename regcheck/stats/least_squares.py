@@ -8,13 +8,15 @@ They are then projected out of the dense columns D, which centres those, and wha
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from regcheck.stats.arrays import EPSILON, Mask, Matrix, Vector, blocks
 from regcheck.stats.design import Design
 from regcheck.stats.factorise import triangle, whiten_in_order, whiten_triangle
+from regcheck.stats.passes import Parts
 
 # Cholesky loses eps / eigenvalue of accuracy, so above this it keeps ten digits.
 _WELL_CONDITIONED = 1e-5
@@ -23,6 +25,17 @@ _ALIASED = 1e-10
 # Rounding of the inputs themselves, which a huge offset makes large beside their variation.
 _INPUT_ROUNDING = 16 * EPSILON
 _CHEAP_TO_POLISH = 1000  # Rows. Larger problems are polished only if they need it.
+
+
+class Problem(NamedTuple):
+    design: Design
+    response: Vector
+    weights: Vector | None = None
+
+    @property
+    def joint(self) -> Design:
+        """The design, with the response as its last column."""
+        return replace(self.design, dense=(*self.design.dense, self.response))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,37 +131,35 @@ class Solution:
         return out
 
 
-def solve(
-    design: Design, response: Vector, weights: Vector | None = None, *, polish: bool = False
-) -> Solution:
+def solve(design: Design, response: Vector, weights: Vector | None = None) -> Solution:
     """Minimise the weighted sum of squared residuals. Rows of weight 0 play no part.
-
-    With `polish`, the coefficients are refined in extended precision.
 
     >>> x = np.arange(4.0)
     >>> solve(Design(4, intercept=True, dense=(x,)), np.array([10.0, 20, 40, 80])).coefficients
     array([ 3., 23.])
     """
-    joint = replace(design, dense=(*design.dense, response))
-    origin = _origin(joint, weights)
-    sparse_gram = design.sparse_cross(design, weights)
+    return solve_in_parts(Parts(Problem(design, response, weights)))
+
+
+def solve_in_parts(problem: Parts[Problem], *, polish: bool = False) -> Solution:
+    """With `polish`, the coefficients are refined in extended precision."""
+    origin, intercept = _origin(problem.at_hand), problem.at_hand.design.intercept
+    n_used, sparse_gram, gram, cross = problem.total(partial(_moments, origin))
     sparse_whitener = whiten_in_order(sparse_gram)
-    gram, cross = _cross_products(joint, weights, origin)
     loadings = sparse_whitener @ (sparse_whitener.T @ cross)
     left = gram - cross.T @ loadings
 
-    n_used = design.n_rows if weights is None else int(np.count_nonzero(weights))
     lengths = np.sqrt(gram.diagonal())
-    raw_lengths = lengths + np.abs(origin) * np.sqrt(sparse_gram[0, 0] if design.intercept else 0)
+    raw_lengths = lengths + np.abs(origin) * np.sqrt(sparse_gram[0, 0] if intercept else 0)
     noise = np.maximum(_ALIASED * lengths, _INPUT_ROUNDING * raw_lengths)
     easy = _well_conditioned(left, lengths, noise)
     if easy:
         upper = np.linalg.cholesky(left).T
         dense_whitener = whiten_in_order(left[:-1, :-1])
     else:
-        _, missed = _cross_products(joint, weights, origin, loadings)
+        _, missed = problem.total(partial(_cross_products, origin, loadings))
         loadings = loadings + sparse_whitener @ (sparse_whitener.T @ missed)
-        upper = _blocked_qr(joint, weights, origin, loadings)
+        upper = reduce(_stacked_triangle, problem.each(partial(_triangle, origin, loadings)))
         dense_whitener = whiten_triangle(upper[:, :-1], noise)
     slopes = dense_whitener @ _coordinates(upper, dense_whitener)
 
@@ -166,13 +177,15 @@ def solve(
         rounding=float(_INPUT_ROUNDING * (raw_lengths[-1] + raw_lengths[:-1] @ np.abs(slopes)))
         / np.sqrt(max(n_used, 1)),
     )
-    if polish and (not easy or design.n_rows <= _CHEAP_TO_POLISH):
-        return _polished(solution, design, response, weights)
+    if polish and (not easy or n_used <= _CHEAP_TO_POLISH):
+        correction = solve_in_parts(problem.through(partial(_left_by, solution.coefficients)))
+        return replace(solution, coefficients=solution.coefficients + correction.coefficients)
     return solution
 
 
-def _origin(joint: Design, weights: Vector | None) -> Vector:
+def _origin(problem: Problem) -> Vector:
     """A point amid the rows that count. Any such point will do: B takes up the rest."""
+    joint, weights = problem.joint, problem.weights
     counted = np.arange(joint.n_rows) if weights is None else np.flatnonzero(weights)
     if not joint.intercept or not len(counted):
         return np.zeros(len(joint.dense))
@@ -187,10 +200,17 @@ def _centred(design: Design, origin: Vector, loadings: Matrix | None) -> Matrix:
     return block
 
 
+def _moments(origin: Vector, problem: Problem) -> tuple[int, Matrix, Matrix, Matrix]:
+    design, _, weights = problem
+    n_used = design.n_rows if weights is None else int(np.count_nonzero(weights))
+    return n_used, design.sparse_cross(design, weights), *_cross_products(origin, None, problem)
+
+
 def _cross_products(
-    joint: Design, weights: Vector | None, origin: Vector, loadings: Matrix | None = None
+    origin: Vector, loadings: Matrix | None, problem: Problem
 ) -> tuple[Matrix, Matrix]:
-    """``D' W D`` and ``F' W D``, summed over blocks."""
+    """``D' W D`` and ``F' W D``."""
+    joint, weights = problem.joint, problem.weights
     width = len(joint.dense)
     gram, cross = np.zeros((width, width)), np.zeros((joint.n_sparse, width))
     for rows in blocks(joint.n_rows, width):
@@ -208,14 +228,19 @@ def _well_conditioned(gram: Matrix, lengths: Vector, noise: Vector) -> bool:
     return bool(np.linalg.eigvalsh(gram / lengths / lengths[:, None])[0] > _WELL_CONDITIONED)
 
 
-def _blocked_qr(joint: Design, weights: Vector | None, origin: Vector, loadings: Matrix) -> Matrix:
+def _triangle(origin: Vector, loadings: Matrix, problem: Problem) -> Matrix:
+    joint, weights = problem.joint, problem.weights
     upper: Matrix = np.zeros((0, len(joint.dense)))
     for rows in blocks(joint.n_rows, len(joint.dense)):
         block = _centred(joint.take(rows), origin, loadings)
         if weights is not None:
             block *= np.sqrt(weights[rows])
-        upper = triangle(np.hstack([upper.T, block]).T)
+        upper = _stacked_triangle(upper, block.T)
     return upper
+
+
+def _stacked_triangle(above: Matrix, below: Matrix) -> Matrix:
+    return triangle(np.hstack([above.T, below.T]).T)
 
 
 def _coordinates(upper: Matrix, dense_whitener: Matrix) -> Vector:
@@ -227,10 +252,7 @@ def _coordinates(upper: Matrix, dense_whitener: Matrix) -> Vector:
     return signs * reduced[:rank, -1]
 
 
-def _polished(
-    solution: Solution, design: Design, response: Vector, weights: Vector | None
-) -> Solution:
-    """Correct the coefficients by the fit to residuals that are computed in extended precision."""
-    residuals = response - design.times(solution.coefficients.astype(np.longdouble))
-    correction = solve(design, residuals.astype(np.float64), weights)
-    return replace(solution, coefficients=solution.coefficients + correction.coefficients)
+def _left_by(coefficients: Vector, problem: Problem) -> Problem:
+    """The fit to the residuals, which are computed in extended precision."""
+    residuals = problem.response - problem.design.times(coefficients.astype(np.longdouble))
+    return problem._replace(response=residuals.astype(np.float64))

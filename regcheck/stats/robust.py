@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from regcheck.stats.arrays import Vector, sample_of
+from regcheck.stats.arrays import Mask, Vector, sample_of
 from regcheck.stats.design import Design
 from regcheck.stats.least_squares import Solution, solve
 
@@ -24,10 +24,13 @@ def robust_scale(values: Vector) -> float:
     return _MAD_TO_SIGMA * float(np.median(np.abs(values)))
 
 
-def resistant_residuals(design: Design, response: Vector, weights: Vector | None) -> Vector:
-    """Residuals, times the root of the weight, from the fit to the best half of the rows."""
+def resistant_residuals(
+    design: Design, response: Vector, weights: Vector | None, among: Mask | None = None
+) -> Vector:
+    """Residuals, times the root of the weight, from the fit to the best half `among` the rows."""
     roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
-    rows = sample_of(np.arange(design.n_rows), max(_SAMPLE, 5 * design.width))
+    rows = np.arange(design.n_rows) if among is None else np.flatnonzero(among)
+    rows = sample_of(rows, max(_SAMPLE, 5 * design.width))
     search = _Search(design.take(rows), response[rows], roots[rows])
     trials = [search.concentrate(start, steps=2) for start in search.starts()]
     _, _, distances = min(trials, key=lambda trial: trial[0])
@@ -36,7 +39,7 @@ def resistant_residuals(design: Design, response: Vector, weights: Vector | None
     in_line = distances <= 2.5 * _MAD_TO_SIGMA * np.median(distances)
     if np.count_nonzero(in_line) > search.n_kept:
         solution = solve(search.design, search.response, search.weights * in_line)
-    return _levelled(design, response - solution.predict(design)) * roots
+    return _levelled(design, response - solution.predict(design), among) * roots
 
 
 class _Search:
@@ -71,10 +74,9 @@ class _Search:
         return float(nearest @ nearest), solution, distances
 
 
-def _levelled(design: Design, residuals: Vector) -> Vector:
+def _levelled(design: Design, residuals: Vector, among: Mask | None = None) -> Vector:
     """Move each level's median to 0: trimming can drop a whole small level, and so misplace it."""
     for group in design.cells:
-        residuals = (
-            residuals - pd.Series(residuals).groupby(group.codes).transform("median").to_numpy()
-        )
+        own = pd.Series(residuals if among is None else np.where(among, residuals, np.nan))
+        residuals = residuals - own.groupby(group.codes).transform("median").fillna(0).to_numpy()
     return residuals

@@ -66,16 +66,25 @@ class Tails:
         # A tail that looks light beside a heavy one is often so only by chance.
         return -max(low, floor, high / 2), max(high, floor, low / 2)
 
-    def beyond(self, scores: Vector, rate: float) -> Mask:
+    def beyond(self, scores: Vector, rate: float, n_rows: int | None = None) -> Mask:
         """The rows outside the limits. A crowd is evidence in itself, so it meets looser ones.
 
         As in Benjamini and Hochberg's rule, good rows stay a small share of those picked.
+        Of a batch of `n_rows`, the scores may leave out those that are not `doubtful`.
         """
         for crowd, looser in _CROWDS:
-            low, high = self.limits(min(rate * looser, 0.01))
-            outside = (scores < low) | (scores > high)
-            if np.count_nonzero(outside) >= max(crowd, 20 * rate * looser * len(scores)):
+            outside = self._outside(scores, min(rate * looser, 0.01))
+            if np.count_nonzero(outside) >= max(
+                crowd, 20 * rate * looser * (n_rows or len(scores))
+            ):
                 return outside
+        return self._outside(scores, rate)
+
+    def doubtful(self, scores: Vector, rate: float) -> Mask:
+        """The rows that `beyond` might pick, whatever other rows the batch has."""
+        return self._outside(scores, rate * _CROWDS[0][1])
+
+    def _outside(self, scores: Vector, rate: float) -> Mask:
         low, high = self.limits(rate)
         return (scores < low) | (scores > high)
 

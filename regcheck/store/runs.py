@@ -21,7 +21,17 @@ from regcheck.errors import ConfigurationError
 from regcheck.store import queue
 from regcheck.store.content import insert_if_new
 from regcheck.store.database import Connection
-from regcheck.store.tables import arrivals, findings, now, releases, responses, runs, tallies
+from regcheck.store.tables import (
+    arrivals,
+    cases,
+    decisions,
+    findings,
+    now,
+    releases,
+    responses,
+    runs,
+    tallies,
+)
 
 
 class Purpose(StrEnum):
@@ -49,7 +59,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Listed:
-    """A run, and where it stands now."""
+    """A run, and where it stands now. It is `released` only while a release stands."""
 
     run: Run
     n_open: int
@@ -83,7 +93,22 @@ class StoredFinding:
 
 _RUN = [runs.c[f.name] for f in fields(Run)]
 _RELEASE = [releases.c[f.name] for f in fields(Release)]
-_RELEASED = sa.exists().where(releases.c.run == runs.c.id)
+_RELEASED_AT = (
+    sa.select(sa.func.max(releases.c.created_at))
+    .where(releases.c.run == runs.c.id)
+    .correlate(runs)
+    .scalar_subquery()
+)
+_DECIDED_SINCE = sa.exists().where(
+    cases.c.run == runs.c.id,
+    decisions.c.case_id == cases.c.id,
+    decisions.c.created_at >= _RELEASED_AT,
+)
+# Whether a release stands; NULL if later decisions must be read to tell.
+_RELEASED = sa.case((_RELEASED_AT.is_(None), False), (~_DECIDED_SINCE, True))
+_AMENDED = sa.exists().where(
+    cases.c.run == runs.c.id, cases.c.status.in_([queue.Status.CORRECTED, queue.Status.EXCLUDED])
+)
 _LATER = runs.alias()
 # A batch without rows cannot be released; the next one of its name takes its place.
 _SENT_AGAIN = (runs.c.n_rows == 0) & sa.exists().where(
@@ -143,7 +168,11 @@ def list_runs(
     held: bool = False,
     limit: int | None = None,
 ) -> list[Listed]:
-    """The newest first. `held` keeps only the batches that still wait for a release."""
+    """The newest first.
+
+    `held` keeps only the batches that wait for a release: those that were held, and those in
+    which a steward has found a record wrong.
+    """
     query = sa.select(*_RUN, tallies.c.n_open, _RELEASED.label("released")).join(
         tallies, tallies.c.run == runs.c.id
     )
@@ -152,14 +181,16 @@ def list_runs(
     if purpose is not None or held:
         query = query.where(runs.c.purpose == (purpose or Purpose.BATCH))
     if held:
-        query = query.where(
-            runs.c.verdict.in_([Verdict.HOLD, Verdict.UNCHECKED]), ~_RELEASED, ~_SENT_AGAIN
-        )
-    rows = connection.execute(query.order_by(runs.c.sequence.desc()).limit(limit)).mappings()
-    return [
-        Listed(Run(**{c.name: row[c.name] for c in _RUN}), row["n_open"], bool(row["released"]))
-        for row in rows
-    ]
+        stopped = runs.c.verdict.in_([Verdict.HOLD, Verdict.UNCHECKED]) | _AMENDED
+        query = query.where(stopped, _RELEASED.is_not(True), ~_SENT_AGAIN)
+    query = query.order_by(runs.c.sequence.desc()).limit(None if held else limit)
+    listed = []
+    for row in connection.execute(query).mappings().all():
+        run, released = Run(**{c.name: row[c.name] for c in _RUN}), row["released"]
+        released = standing_releases(connection, run.id) if released is None else released
+        if not (held and released):
+            listed.append(Listed(run, row["n_open"], bool(released)))
+    return listed[:limit]
 
 
 def result_of(connection: Connection, run_id: str, most_cases: int | None = None) -> Result:
@@ -249,7 +280,7 @@ def _rulings(connection: Connection, run_id: str) -> dict[int, tuple[str, dict[s
 
 def is_amended(connection: Connection, run_id: str) -> bool:
     """Whether a steward has found a record wrong, so that the batch must not load as it came."""
-    return any(action != queue.Action.KEEP for action, _ in _rulings(connection, run_id).values())
+    return bool(connection.scalar(sa.select(_AMENDED).where(runs.c.id == run_id)))
 
 
 def standing_releases(connection: Connection, run_id: str) -> list[Release]:

@@ -190,10 +190,11 @@ def _for_browsers(message: str) -> str:
 
 def _case_page(visit: Visit, entry: Entry, error: str | None = None) -> Response:
     original, case = original_of(visit.store, entry.run), entry.case
-    baseline, frame = original.model.baseline, original.table.frame
-    names = {j: name for name, j in original.table.locate(baseline.setup.columns).items()}
+    baseline, table = original.model.baseline, original.rows([case.row - 1])
+    frame = table.frame
+    names = {j: name for name, j in table.locate(baseline.setup.columns).items()}
     shown = [j for j in range(frame.shape[1]) if j < _MOST_FIELDS or names.get(j) in case.values]
-    record = [(names.get(j, str(frame.columns[j])), original.cell(case.row - 1, j)) for j in shown]
+    record = [(names.get(j, str(frame.columns[j])), table.spelling(case.row - 1, j)) for j in shown]
     units, sigma = units_of(baseline.setup), baseline.knowledge.expectation.sigma
     with visit.store.reading() as connection:
         values = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from urllib.parse import quote
 
 import jinja2
 from fastapi import Depends, HTTPException, Request
-from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
 from starlette.datastructures import FormData
 
 from regcheck.checks.report import Report
@@ -127,10 +128,10 @@ def original_of(store: Store, run_id: str) -> Original:
         return Original.of(store, runs.get_run(connection, run_id))
 
 
-def download(name: str, content: bytes) -> Response:
+def download(name: str, parts: Iterable[bytes]) -> Response:
     disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
-    return Response(
-        content, media_type="application/octet-stream", headers={"Content-Disposition": disposition}
+    return StreamingResponse(
+        parts, media_type="application/octet-stream", headers={"Content-Disposition": disposition}
     )
 
 

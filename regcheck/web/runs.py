@@ -10,9 +10,10 @@ from regcheck.checks.results import FourPartRecord
 from regcheck.errors import DecisionError
 from regcheck.pipeline import decide
 from regcheck.pipeline.export import export_run
+from regcheck.pipeline.models import Model
 from regcheck.pipeline.release import manifest_bytes, release_run
 from regcheck.render.html import Pictures, pictures_of
-from regcheck.store import content, queue, runs
+from regcheck.store import queue, runs
 from regcheck.store.database import Store
 from regcheck.web.context import Steward, Viewer, Visit, download, report_of
 
@@ -58,8 +59,11 @@ def released_file(visit: Viewer, run_id: str, release_id: str, part: str) -> Res
         if found is None or part not in ("rows", "manifest"):
             raise HTTPException(404, "There is no such release.")
         if part == "manifest":
-            return download(f"{found.name}.manifest.json", manifest_bytes(found))
-        return download(found.name, content.recall(connection, found.sha256))
+            return download(f"{found.name}.manifest.json", [manifest_bytes(found)])
+        if found not in runs.standing_releases(connection, run_id):
+            raise HTTPException(410, "A later decision has withdrawn this release.")
+        model = Model.of_run(visit.store, runs.get_run(connection, run_id))
+    return download(found.name, model.stored(found.name, found.sha256).parts())
 
 
 @router.get("/export")
@@ -68,7 +72,7 @@ def export(visit: Viewer, run_id: str) -> Response:
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, data in export_run(visit.store, run_id).items():
             archive.writestr(name, data)
-    return download(f"regcheck-{run_id}.zip", out.getvalue())
+    return download(f"regcheck-{run_id}.zip", [out.getvalue()])
 
 
 def _page(
@@ -86,6 +90,7 @@ def _page(
             "n_open": queue.count_open(connection, run=run_id),
             "groups": queue.groups_of(connection, run_id),
             "releases": runs.releases_of(connection, run_id),
+            "standing": runs.standing_releases(connection, run_id),
         }
     return visit.page(
         "run.html",

@@ -25,6 +25,7 @@ from alembic.script import ScriptDirectory
 
 from regcheck.cli import main
 from regcheck.errors import StoreError
+from regcheck.intake.files import Delivery
 from regcheck.store import content, tables
 from regcheck.store.database import HEAD, Store
 from tests.samples import mistyped, sales
@@ -270,11 +271,11 @@ def test_stored_bytes_come_back_exactly_or_not_at_all(store, size):
     given = bytes(range(250)) * (size // 250) + b"x" * (size % 250)
     name = hashlib.sha256(given).hexdigest()
     with store.writing() as connection:
-        content.keep(connection, name, given)
+        content.keep(connection, Delivery("given", given))
         connection.execute(tables.chunks.insert().values(sha256="bad", position=0, content=b"junk"))
 
     with store.reading() as connection:
-        assert content.recall(connection, name) == given
+        assert content.recall(connection, "given", name).content == given
         with pytest.raises(StoreError, match="damaged"):
-            content.recall(connection, "bad")
+            content.recall(connection, "given", "bad")
     assert scalar(store, "SELECT sum(length(content)) FROM chunks") < 100 + size / 10

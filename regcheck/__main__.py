@@ -1,6 +1,6 @@
 import sys
 
-from regcheck.cli import main
+from regcheck.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import PlainSerializer, PlainValidator
 
 from regcheck.checks.census import Census
@@ -21,7 +22,7 @@ from regcheck.intake.table import Table
 from regcheck.intake.validation import Validated, validate
 from regcheck.models.encoding import Encoded, Encoder
 from regcheck.models.formula import Formula, parse_formula
-from regcheck.stats.arrays import EPSILON, Mask, Positions, Vector, sample_of
+from regcheck.stats.arrays import EPSILON, Mask, Positions, Vector, found_in, sample_of
 from regcheck.stats.families import Family
 from regcheck.stats.passes import Blocks
 
@@ -223,11 +224,11 @@ class Batch:
         """A residual below this could be rounding, also of numbers written with 15 digits."""
         return max(64 * EPSILON * float(np.quantile(np.abs(self._some_responses), 0.75)), 1e-50)
 
-    def fitted_with_keys(self, keys: list[str]) -> tuple[Validated, Positions]:
+    def fitted_with_keys(self, keys: pa.Array) -> tuple[Validated, Positions]:
         """A table that holds the fitted records with these keys, and their rows in it."""
         if self.extract is None:
-            rows = np.flatnonzero(self.validated.keys.text().isin(keys))
-            return self.validated, np.intersect1d(rows, self.encoded.rows)
+            rows = self.validated.keys.rows_with(keys)
+            return self.validated, self.encoded.rows[found_in(self.encoded.rows, rows)]
         setup, encoder = self.setup, self.encoded.encoder
 
         def among(block: Validated) -> Positions:

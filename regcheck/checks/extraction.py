@@ -92,7 +92,8 @@ class Extraction:
             batch = self._batch(stack.select(np.union1d(fitted, self.flagged)))
             return batch, self.analyse(batch) if batch.n_rows else None
 
-        size = min(sampling.SAMPLE_ROWS, most)
+        # A row of a GLM, such as a policy with no claim, often says little.
+        size = min(sampling.SAMPLE_ROWS * (2 if batches.setup.family else 1), most)
         share = size / self.census.fitted
         runs = sampling.even_runs(self.census.received, share)
         even = _joined(batches.each(partial(_fitted_among, runs)))

@@ -185,6 +185,8 @@ class Search:
         self.fit = structure.fit
         order = whole.order(self.fit) if has_noise(self.fit, self.floor) else None
         others = [p for p in others if not (order and _follows_from(p, order))]
+        if not any(pattern.candidate == BANDS for pattern in others):
+            self.band_offsets = None  # The step accounts for them.
         others += [order] if order else []
         steps = tuple(p.shape for p in others if p is order and p.alerts and p.shape.any())
 

@@ -1,5 +1,7 @@
 """The command line: parse, call, print. Each command imports what it needs when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -49,6 +51,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception:
         traceback.print_exc()
         return _fail("That is a fault in regcheck. Nothing was half-written.", FAILURE)
+
+
+def program() -> int:
+    """`main`, as the whole of a process. The libraries' many objects are not worth collecting."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    return main()
 
 
 def _fail(message: str, status: int) -> int:

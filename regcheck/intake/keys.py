@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from regcheck.models.levels import label
 from regcheck.stats.arrays import Mask, Positions
@@ -35,17 +38,23 @@ class Keys:
 
     def text(self, rows: Positions | None = None) -> pd.Series:
         rows = np.arange(self.n_rows) if rows is None else rows
-        positions = rows if self.positions is None else self.positions[rows]
-        numbers = pd.Series(positions + 1, dtype="int64[pyarrow]").astype("str")
-        if not self.parts:
-            return numbers
-        parts = [pd.Series(part.array.take(rows)).astype("str") for part in self.parts]
+        parts = [_as_text(pd.Series(part.array.take(rows))) for part in self.parts]
         if len(parts) > 1:  # So that ("a|b", "c") and ("a", "b|c") stay apart.
             parts = [p.str.replace("\\", "\\\\").str.replace("|", "\\|") for p in parts]
-        joined = parts[0]
-        for part in parts[1:]:
-            joined = joined + "|" + part
-        return joined.fillna("row " + numbers) if joined.hasnans else joined
+        joined = reduce(lambda left, right: left + "|" + right, parts) if parts else None
+        if joined is not None and not joined.hasnans:
+            return joined
+        positions = rows if self.positions is None else self.positions[rows]
+        numbers = _as_text(pd.Series(positions + 1))
+        return numbers if joined is None else joined.fillna("row " + numbers)
+
+    def rows_with(self, keys: pa.Array) -> Positions:
+        return np.flatnonzero(pc.is_in(pa.array(self.text(), keys.type), keys))
+
+
+def _as_text(part: pd.Series) -> pd.Series:
+    """Arrow spells integers ten times as fast as pandas."""
+    return pd.Series(pa.array(part).cast(pa.large_string()), dtype="str")
 
 
 def _comparable(column: pd.Series) -> pd.Series:

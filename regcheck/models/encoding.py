@@ -331,7 +331,7 @@ class _Reader:
         inputs = {name: _numbers(self.column(name), name) for name in factor.columns}
         result = factor.evaluate(inputs, self.encoder.state)
         with np.errstate(over="ignore", invalid="ignore"):
-            if all(column @ column < LARGEST_VALUE**2 for column in result.values()):
+            if all(np.dot(column, column) < LARGEST_VALUE**2 for column in result.values()):
                 return result
         undefined = ~np.all([np.abs(column) <= LARGEST_VALUE for column in result.values()], axis=0)
         for name, values in inputs.items():

@@ -7,6 +7,7 @@ from os import PathLike
 from typing import TypeAlias
 
 import pandas as pd
+import pyarrow as pa
 
 from regcheck.alerts.messages import Changes, run_alert
 from regcheck.checks.assembly import unreadable
@@ -138,7 +139,8 @@ def check_delivery(
                 runs.add_arrival(connection, model.name, arrival, known.id)
         return _repeat(model, delivery, known)
 
-    report = model.check(delivery, options, model.kept_before)
+    with content.keeping_ahead(store, delivery):
+        report = model.check(delivery, options, model.kept_before)
     return _record(model, delivery, options, report, arrival)
 
 
@@ -238,7 +240,6 @@ def _record(
     model: Model, delivery: Delivery, options: ReadOptions, report: Report, arrival: Arrival | None
 ) -> Checked:
     run, alert = new_run(model.version, Purpose.BATCH, delivery, options, report), None
-    content.keep_ahead(model.store, delivery)
     resent = _resent(model, report)
     with model.store.writing() as connection:
         registry.lock_model(connection, model.name)
@@ -291,7 +292,7 @@ def _resent(model: Model, report: Report) -> dict[int, dict[str, str]]:
         waiting.pop(case.key, None)
     if not waiting:
         return {}
-    validated, rows = batch.fitted_with_keys(list(waiting))
+    validated, rows = batch.fitted_with_keys(pa.array(list(waiting), pa.large_string()))
     cells = {name: canonical(validated, name, rows) for name in validated.cells}
     keys = validated.keys.text(rows).tolist()
     places = {case: j for j, key in enumerate(keys) for case in waiting[key]}

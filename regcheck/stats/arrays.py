@@ -23,7 +23,7 @@ Positions = NDArray[np.intp]
 Rows = slice | Positions
 
 EPSILON = float(np.finfo(np.float64).eps)
-_BLOCK_CELLS = 2**16  # 512 kB of doubles, so a block and its product stay in the L2 cache.
+_BLOCK_CELLS = 2**18  # 2 MB of doubles: few enough for the cache, and enough for threads to gain.
 
 
 def blocks(n_rows: int, width: int) -> Iterator[slice]:

@@ -110,10 +110,10 @@ class _Sums:
             added[-2], added[-1] = added[0] * first[rows], squares[rows]
             weighted = added if fit.weights is None else added * fit.weights[rows]
             lengths += np.einsum("ij,ij->i", weighted, added)
-            score += weighted @ fit.residuals[rows]
+            score += np.dot(weighted, fit.residuals[rows])
             pair += weighted[0] @ added[-2]
             sparse += part.sparse_totals(weighted)
-            dense += fit.solution.centred(part) @ weighted.T
+            dense += np.dot(fit.solution.centred(part), weighted.T)
         residuals = fit.weighted_residuals
         steps = np.diff(residuals)
         return cls(

@@ -179,7 +179,7 @@ class Design:
 
     def totals(self, vector: Vector) -> Vector:
         """The dot product of every column with a vector."""
-        dense = [column @ vector for column in self.dense]
+        dense = [np.dot(column, vector) for column in self.dense]
         return np.concatenate([self.sparse_totals(vector[None])[:, 0], dense])
 
     def lengths(self) -> Vector:

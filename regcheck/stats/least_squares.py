@@ -217,7 +217,7 @@ def _cross_products(
         part = joint.take(rows)
         block = _centred(part, origin, loadings)
         weighted = block if weights is None else block * weights[rows]
-        gram += weighted @ block.T
+        gram += np.dot(weighted, block.T)  # With a small result, @ would keep other threads out.
         cross += part.sparse_totals(weighted)
     return gram, cross
 

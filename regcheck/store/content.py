@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
@@ -35,15 +37,30 @@ def keep(connection: Connection, delivery: Delivery) -> None:
         _add(connection, delivery, _compressed(delivery, positions))
 
 
-def keep_ahead(store: Store, delivery: Delivery) -> None:
+def keep_ahead(store: Store, delivery: Delivery, stop: Event | None = None) -> None:
     """Store most of a large delivery in short transactions, so that `keep` holds no one up."""
     with store.reading() as connection:
         groups = _missing(connection, delivery)[:-1]
     for done, positions in enumerate(groups, 1):
+        if stop and stop.is_set():
+            return
         frames = _compressed(delivery, positions)
         with store.writing() as connection:
             _add(connection, delivery, frames)
         advance(done, len(groups))
+
+
+@contextmanager
+def keeping_ahead(store: Store, delivery: Delivery) -> Iterator[None]:
+    """The same, while other work goes on. It mostly waits for the disk."""
+    stop = Event()
+    with ThreadPoolExecutor(1) as pool:
+        keeping = pool.submit(keep_ahead, store, delivery, stop)
+        try:
+            yield
+            keeping.result()
+        finally:
+            stop.set()
 
 
 def recall(connection: Connection, name: str, sha256: str, scratch: Path | None = None) -> Delivery:

@@ -1,53 +1,36 @@
 """Time each feature as users call it, beside R where R has the same job.
 
-python benchmarks/interfaces.py --rscript DIR/bin/Rscript [glm command scaling wide features desk]
+python benchmarks/interfaces.py --rscript DIR/bin/Rscript [glm command wide features desk flow]
 """
 
 import argparse
 import io
 import os
 import subprocess
-import sys
 import tempfile
 import time
-import timeit
 from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+from measuring import REGCHECK, best, process, show
 from speed import formula_of, make_table
 
 import regcheck
 from regcheck.cli import main
+from regcheck.flows.server import local_server
+from regcheck.pipeline.run import check_batch
 from regcheck.store import queue, runs
 from regcheck.store.database import Store
 
 R_SCRIPT = Path(__file__).with_suffix(".R")
 
 
-def show(work, seconds, note=""):
-    print(f"{work:52} {seconds:8.3f} s   {note}", flush=True)
-
-
-def best(work, repeats=2):
-    return min(timeit.repeat(work, number=1, repeat=repeats))
-
-
 def save(table, path):
     pyarrow.csv.write_csv(pa.Table.from_pandas(table.round(4), preserve_index=False), path)
     return path
-
-
-def process(*command):
-    """Wall seconds and peak gigabytes of a whole process."""
-    start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
-        raise subprocess.CalledProcessError(status, command)
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
 
 
 def glm(rscript):
@@ -60,31 +43,35 @@ def glm(rscript):
 
 
 def command(rscript):
-    regcheck_command, reference = (sys.executable, "-m", "regcheck"), make_table(50_000, 20, (), 1)
+    reference = make_table(50_000, 20, (), 1)
     formula = formula_of(reference)
     options = ["--reference", save(reference, "reference.csv"), "--formula", formula]
-    process(*regcheck_command, "register", "model", *options)
+    process(*REGCHECK, "register", "model", *options)
     for rows in (2_000, 1_000_000):
-        path = save(make_table(rows, 20, (), seed=0), "t.csv")
-        ours, peak = process(*regcheck_command, "check", "model", path)
-        peer, _ = process(rscript, R_SCRIPT, "check", path, formula)
+        trials = []
+        for seed in (2, 3, 4):  # A file that was checked before would only be looked up.
+            path = save(make_table(rows, 20, (), seed), "t.csv")
+            own = process(*REGCHECK, "check", "model", path)[:2]
+            trials.append((*own, process(rscript, R_SCRIPT, "check", path, formula)[0]))
+        ours, peak, peer = np.median(trials, axis=0)
         show(f"regcheck check, {rows:,} rows by 20", ours, f"{peer / ours:.1f} x R, {peak:.1f} GB")
 
 
-def scaling(rscript):
-    reference = make_table(50_000, 20, (), seed=1)
-    baseline = regcheck.fit_baseline(reference, formula_of(reference))
-    for rows in (20_000, 200_000, 2_000_000):
-        table = make_table(rows, 20, (), seed=0)
-        show(f"Baseline.check, {rows:,} rows by 20", best(lambda t=table: baseline.check(t)))
-
-
 def wide(rscript):
-    for name, table in (
-        ("200 predictors, 100,000 rows", make_table(100_000, 200, (), seed=0)),
-        ("2,000 levels, 1,000,000 rows", make_table(1_000_000, 3, (2000,), seed=0)),
+    """A dense design of the last table would take 16 GB."""
+    for name, shape in (
+        ("200 predictors, 100,000 rows", (100_000, 200, ())),
+        ("200 predictors, 1,000,000 rows", (1_000_000, 200, ())),
+        ("2,000 levels, 1,000,000 rows", (1_000_000, 3, (2000,))),
     ):
-        show(f"diagnose, {name}", best(lambda t=table: regcheck.diagnose(t, formula_of(t)), 1))
+        reference = make_table(100_000, *shape[1:], seed=1)
+        reference.to_parquet("r.parquet")
+        make_table(*shape, seed=0).to_parquet("t.parquet", row_group_size=100_000)
+        formula, model = ("--formula", formula_of(reference)), f"wide{sum(shape[:2])}"
+        process(*REGCHECK, "register", model, "--reference", "r.parquet", *formula)
+        for words in (("diagnose", "t.parquet", *formula), ("check", model, "t.parquet")):
+            seconds, peak, _ = process(*REGCHECK, *words)
+            show(f"regcheck {words[0]}, {name}", seconds, f"{peak:.1f} GB")
 
 
 def features(rscript):
@@ -139,7 +126,22 @@ def desk(rscript):
     timed("its release", "release", run, "--out", "out.csv", "--reason", "timing", *signed)
 
 
-WORKS = {work.__name__: work for work in (glm, command, scaling, wide, features, desk)}
+def flow(rscript):
+    """The gate beside the same check without Prefect, on a server of its own."""
+    reference, store = make_table(20_000, 5, (8,), seed=1), Store()
+    options = ["--reference", save(reference, "r.csv"), "--formula", formula_of(reference)]
+    process(*REGCHECK, "register", "flow", *options)
+    files = (save(make_table(2_000, 5, (8,), seed), f"{seed}.csv") for seed in range(2, 99))
+    plain = best(lambda: check_batch(store, "flow", next(files)), 5)
+    with local_server(store.settings):
+        from regcheck.flows import gate  # Prefect reads its settings on import.
+
+        gated = best(lambda: gate("flow", next(files)), 5)
+    show("check_batch of a CSV file, 2,000 rows", plain)
+    show("the same through the Prefect gate", gated)
+
+
+WORKS = {work.__name__: work for work in (glm, command, wide, features, desk, flow)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

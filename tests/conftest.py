@@ -108,3 +108,18 @@ def held(cli, registered):
 @pytest.fixture(scope="session")
 def baseline():
     return regcheck.fit_baseline(sales(5000, seed=1), FORMULA, key="id")
+
+
+@pytest.fixture
+def in_blocks(monkeypatch):
+    """Once this is called, a batch of over `most_rows` counts as large, and has many blocks."""
+
+    def shrink(most_rows=20_000):
+        monkeypatch.setattr("regcheck.checks.sampling.MOST_ROWS", most_rows)
+        monkeypatch.setattr("regcheck.intake.table.BLOCK_CELLS", 16 * most_rows // 3)
+        monkeypatch.setattr("regcheck.intake.delimited.PIECE_BYTES", 12 * most_rows)
+        monkeypatch.setattr("regcheck.intake.repeats.HASHES_AT_ONCE", most_rows)
+        monkeypatch.setattr("regcheck.intake.queries._CELLS_AT_ONCE", most_rows)
+        monkeypatch.setattr("regcheck.intake.scratch.MOST_IN_MEMORY", 10 * most_rows)
+
+    return shrink

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 FORMULA = "price ~ size + age + region"
 SALES_MODEL = ("--reference", "reference.csv", "--formula", FORMULA, "--key", "id")
@@ -38,3 +39,20 @@ def alerts(report):
 
 def keys(report):
     return {case.key for case in report.cases}
+
+
+def assert_same(found, expected, tolerance=1e-7):
+    """Nested plain values, whose numbers may differ by rounding."""
+    if isinstance(expected, dict):
+        assert list(found) == list(expected)
+        for name, value in expected.items():
+            if name != "orthogonality":  # Those sums are nothing but rounding.
+                assert_same(found[name], value, tolerance)
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), (found, expected)
+        for own, value in zip(found, expected, strict=True):
+            assert_same(own, value, tolerance)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=tolerance, abs=1e-12)
+    else:
+        assert found == expected

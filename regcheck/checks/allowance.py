@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regcheck.checks.candidates import STEP, Candidate, Stage, basis_of
+from regcheck.checks.candidates import Candidate, Stage, basis_of
 from regcheck.checks.search import Residuals, Search, Widening
 from regcheck.stats.arrays import Vector
 from regcheck.stats.design import Design
@@ -44,9 +44,7 @@ class Allowance:
     def of(cls, search: Search) -> Allowance:
         residuals, fit = search.residuals, search.fit
         forms = [f for p in search.patterns for f in p.forms if f.stage is not Stage.SPREAD]
-        steps = [p.shape for p in search.alerting if p.candidate == STEP and p.shape.any()]
-        step = int(residuals.row_numbers[np.flatnonzero(steps[0])[0]]) if steps else None
-        columns = _Columns(tuple(dict.fromkeys(forms)), step, search.widening)
+        columns = _Columns(tuple(dict.fromkeys(forms)), search.step, search.widening)
         offsets = np.zeros(1) if search.band_offsets is None else search.band_offsets
         left = fit.residuals - offsets
         noise = max(float(left @ fit.weigh(left)) / max(fit.solution.df_residual, 1), 1.0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations, islice
 
 import numpy as np
@@ -22,6 +22,7 @@ _PAIRS_WITH_GRIDS = 45  # With more pairs, only the plain product of two numbers
 _GRID = 4
 _MOST_SLOPES = 60
 _MOST_CELLS = 150
+_ROWS_TO_KEEP = 20_000  # With more, every column's splines together would fill the memory.
 _ROWS_PER_COLUMN = 10  # A flexible basis is tried only with this many rows for each column.
 
 
@@ -179,7 +180,8 @@ def basis_of(candidate: Candidate, view: View) -> Design:
         case Form.RANK:
             return Design(n_rows, dense=(view.rank(first),))
         case Form.SQUARE | Form.SPLINE | Form.FINE_SPLINE:
-            return view.once((candidate,), lambda: _bend(candidate, view))
+            bend = partial(_bend, candidate, view)
+            return view.once((candidate,), bend) if n_rows <= _ROWS_TO_KEEP else bend()
         case Form.LEVELS:
             return Design(n_rows, cells=(view.cells(first),))
         case Form.PRODUCT:

@@ -141,10 +141,7 @@ class _Writer:
             cell = int(min(np.flatnonzero(sizes)[::-1], key=sizes.__getitem__))
         others = np.arange(cells.width) != cell
         gap = change[cell] - change[others] @ sizes[others] / sizes[others].sum()
-        n_rows = sizes[cell]
-        if self.sample and name in self.sample.level_counts:
-            aside = cells.totals(self.sample.searched - self.counted)
-            n_rows = self.sample.level_counts[name][cell] - aside[cell]
+        n_rows = (self.sample.level_counts if self.sample else {}).get(name, sizes)[cell]
         ending = "compared with the baseline" if self.monitoring else "after allowing for the model"
         return lambda level: (
             f"Where {level(name, cell)} ({count(int(n_rows), 'row')}), {self.y} is "

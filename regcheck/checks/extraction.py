@@ -1,7 +1,8 @@
 """Reduce a large batch to the rows that its analysis needs.
 
-Those are an even sample, every row that might become a case, and more rows of any rare level
-that stands out. The passes here only choose rows: the code that judges a small batch then judges
+Those are an even sample, every row that might become a case, and more rows where the sample is
+too thin: of a rare level that stands out, or around a step. The passes here only choose
+rows: the code that judges a small batch then judges
 them, with counts and refits from the whole.
 """
 
@@ -101,13 +102,12 @@ class Extraction:
         searched, judged = even, self.flagged
         for _ in range(_MOST_SWEEPS):
             causes, swept = _causes(analysis), self._sweep(analysis)
-            added = [swept.doubtful]
+            added = [searched, _around_step(analysis)]
             if chances := swept.chances(share, size):
                 added += batches.each_fitted(partial(rows_by_chance, self.knowledge, chances))
-            searched, judged = (
-                np.union1d(searched, _joined(added)),
-                np.union1d(judged, swept.weighty),
-            )
+            # Rows that were picked for their residuals would mislead the search.
+            searched = np.unique(_joined(added))
+            judged = np.unique(_joined([judged, swept.doubtful, swept.weighty]))
             del analysis  # Its memory is needed for the next.
             batch = self._batch(stack.select(np.union1d(searched, judged)), even, searched, swept)
             analysis = self.analyse(batch)
@@ -168,6 +168,15 @@ def _fitted_among(positions: Positions, batch: Batch) -> Positions:
 
 def _joined(parts: Iterable[Positions]) -> Positions:
     return np.concatenate([_NO_ROWS, *parts])
+
+
+def _around_step(analysis: Analysis) -> Positions:
+    """A step that a sample shows may lie anywhere in the gap before it."""
+    search = analysis.sorted.search
+    if search.step is None:
+        return _NO_ROWS
+    counted = search.residuals.row_numbers[search.counted]
+    return np.arange(counted[counted < search.step].max() + 1, search.step)
 
 
 def _causes(analysis: Analysis) -> set[object]:

@@ -16,6 +16,7 @@ from regcheck.checks.ranges import Ranges
 from regcheck.stats.arrays import Positions, Vector
 
 _HOPELESS = 1e12  # Stands for a surprise that cannot be computed.
+_CELLS_TOGETHER = 2**21  # A few records are tried with all their fields at once.
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +102,13 @@ class Records:
     def fields(self) -> list[Field]:
         """The response first, then each numeric predictor."""
         scores = self.ranges.standardised(self.columns)
-        names = list(self.ranges.predictors)
         response = self.batch.setup.formula.responses[0]
-        others = [
-            self._predictor(j, name, scores) for j, name in enumerate(names) if name != response
-        ]
-        return [self._response(response, scores), *others]
+        names = [name for name in self.ranges.predictors if name != response]
+        together = max(_CELLS_TOGETHER // (2 * self.n_rows * len(self.columns)), 1)
+        fields = [self._response(response, scores)]
+        for start in range(0, len(names), together):
+            fields += self._predictors(names[start : start + together], scores)
+        return fields
 
     def _distance(self, scores: Vector) -> Vector:
         if not len(scores):
@@ -136,39 +138,53 @@ class Records:
         whole = self.ranges.response.whole
         return Field(name, observed, mean, deviations, surprise, whole, forward, backward)
 
-    def _predictor(self, j: int, name: str, scores: Vector) -> Field:
+    def _predictors(self, names: list[str], scores: Vector) -> list[Field]:
         """Start from what the other predictors imply, and move as far as the response asks.
 
-        These are Gauss-Newton steps through the real formula, so any transform of the field works.
+        These are Gauss-Newton steps through the real formula, so any transform of a field works.
+        Arrays have a row for each field.
         """
-        field, precision = self.ranges.predictors[name], self.ranges.precision
-        backward = SCALES[field.scale][1]
-        scores = scores.copy()
-        scores[j] = 0
-        scores[j] = -(precision[j] @ scores) / precision[j, j]
-        prior, variance = field.mean + field.spread * scores[j], field.spread**2 / precision[j, j]
-        twice = self.take(np.tile(np.arange(self.n_rows), 2))
-        step = (field.seen[1] - field.seen[0]) / 20
-        mean = prior
+        ranges, n_rows = [self.ranges.predictors[name] for name in names], self.n_rows
+        own = [list(self.ranges.predictors).index(name) for name in names]
+        centre, spread, low, high = np.array([(r.mean, r.spread, *r.seen) for r in ranges]).T[
+            ..., None
+        ]
+        precision = self.ranges.precision.diagonal()[own, None]
+        implied, distance = np.empty((2, len(names), n_rows))
+        for k, j in enumerate(own):
+            others = scores.copy()
+            others[j] = 0
+            others[j] = implied[k] = -(self.ranges.precision[j] @ others) / precision[k]
+            distance[k] = self._distance(others)
+        mean = prior = centre + spread * implied
+        variance, step = spread**2 / precision, (high - low) / 20
+        copies = self.take(np.tile(np.arange(n_rows), 2 * len(names)))
         for _ in range(2):
-            at = np.clip(mean, field.seen[0], field.seen[1] - step)
-            residuals, deviations = twice.changed(
-                {name: backward(np.append(at, at + step))}
-            ).residuals()
-            residual, noise = residuals[: self.n_rows], deviations[: self.n_rows] ** 2
-            slope = (residual - residuals[self.n_rows :]) / step
+            at = np.clip(mean, low, high - step)
+            values = {name: copies.columns[name].reshape(-1, 2, n_rows).copy() for name in names}
+            for k, (name, field) in enumerate(zip(names, ranges, strict=True)):
+                values[name][k] = SCALES[field.scale][1](np.array([at[k], at[k] + step[k]]))
+            changed = copies.changed({name: trial.ravel() for name, trial in values.items()})
+            residuals, deviations = np.reshape(changed.residuals(), (2, -1, 2, n_rows))
+            residual, noise = residuals[:, 0], deviations[:, 0] ** 2
+            slope = (residual - residuals[:, 1]) / step
             gap, total = residual - slope * (prior - at), noise + variance * slope**2
             mean = np.where(np.isnan(gap), prior, prior + variance * slope * gap / total)
-        return Field(
-            name,
-            self.columns[name],
-            mean,
-            np.sqrt(variance * np.nan_to_num(noise / total, nan=1.0)),
-            np.nan_to_num(self._distance(scores) + gap**2 / total, nan=_HOPELESS),
-            field.whole,
-            lambda values: on_scale(values, field.scale),
-            backward,
-        )
+        deviation = np.sqrt(variance * np.nan_to_num(noise / total, nan=1.0))
+        surprise = np.nan_to_num(distance + gap**2 / total, nan=_HOPELESS)
+        return [
+            Field(
+                name,
+                self.columns[name],
+                mean[k],
+                deviation[k],
+                surprise[k],
+                field.whole,
+                partial(on_scale, scale=field.scale),
+                SCALES[field.scale][1],
+            )
+            for k, (name, field) in enumerate(zip(names, ranges, strict=True))
+        ]
 
 
 def _inverse(

@@ -115,12 +115,15 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
         return knowledge.tails.beyond(scores, false_cases / n_fitted, n_fitted) | aside
 
     def has_cause(rows: Mask) -> bool:
-        return commonest_cause(scoring.records(rows))[1] >= SHARED_CAUSE
+        return commonest_cause(scoring.records(rows & scoring.even))[1] >= SHARED_CAUSE
 
     suspects = judge(scoring.scores)
     frozen: Vector | None = scoring.scores
     enough = batch.n_rows >= residuals.view.design.width + 10
-    if share(suspects) == 1 or (enough and share(suspects) >= MANY and not has_cause(suspects)):
+    crowd = share(suspects)
+    if crowd == 1 or (
+        enough and crowd >= MANY and (crowd > _NEARLY_ALL or not has_cause(suspects))
+    ):
         # The batch has moved as a whole, so its odd records are those far from its own fit.
         own = Fit.of(residuals.view.design, residuals.values, residuals.weights)
         suspects = resistant_suspects(

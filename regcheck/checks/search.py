@@ -169,6 +169,12 @@ class Search:
     def alerting(self) -> list[Pattern]:
         return [pattern for pattern in self.patterns if pattern.alerts]
 
+    @property
+    def step(self) -> int | None:
+        """The position in the batch from which its level changes, if it does."""
+        shapes = [p.shape for p in self.alerting if p.candidate == STEP and p.shape.any()]
+        return int(self.residuals.row_numbers[np.flatnonzero(shapes[0])[0]]) if shapes else None
+
     def run(self) -> Search:
         structure = self._select(Stage.STRUCTURE, self.plain)
         whole = WholeBatch(self.standards, self.counted, self.unit, self.first_look)
@@ -230,7 +236,7 @@ class Search:
             fits[Stage.SPREAD] = spread.tested
             whole.overall_spread(spread)
         for stage, fit in fits.items():
-            self.first_look |= {c: look(fit, self.view, c) for c in self._candidates(stage)}
+            self.first_look |= look(fit, self.view, self._candidates(stage))
         whole.order(self.plain)
         whole.shift(level, [], self.view)
         return self.first_look
@@ -280,8 +286,9 @@ class Search:
         level = Fit.of(design, self.residuals.values, self.weights)
         for pattern, removed in zip(structure.patterns, structure.removed, strict=True):
             features = set(pattern.candidate.features)
-            for candidate in [c for c in candidates if features.issuperset(c.features)]:
-                if assess(look(level, view, candidate)).size * _SIDE_EFFECT < pattern.outcome.size:
+            related = [c for c in candidates if features.issuperset(c.features)]
+            for candidate, evidence in look(level, view, related).items():
+                if assess(evidence).size * _SIDE_EFFECT < pattern.outcome.size:
                     candidates.remove(candidate)
                     design += basis_of(candidate, view)
             # A fault may have the basis's own shape, or only the part that a refit would leave.

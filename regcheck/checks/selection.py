@@ -21,7 +21,7 @@ from regcheck.checks.shapes import Shape
 from regcheck.checks.standards import FEWEST_SPARE_ROWS, Standards
 from regcheck.stats.arrays import Mask, Vector, sample_of
 from regcheck.stats.fit import Fit
-from regcheck.stats.patterns import Evidence, Outcome, assess, evidence_for, fragility
+from regcheck.stats.patterns import Evidence, Outcome, assess, evidence_for_each, fragility
 
 _SCREEN_POWER = 80  # Expected chi-squared of the least effect in the sample that is screened.
 _PROMISING = math.log(0.01)
@@ -128,8 +128,9 @@ def select(
     return selection
 
 
-def look(fit: Fit, view: View, candidate: Candidate) -> Evidence:
-    return evidence_for(fit, basis_of(candidate, view), parents_of(candidate, view))
+def look(fit: Fit, view: View, candidates: Sequence[Candidate]) -> dict[Candidate, Evidence]:
+    bases = ((basis_of(c, view), parents_of(c, view)) for c in candidates)
+    return dict(zip(candidates, evidence_for_each(fit, bases), strict=True))
 
 
 class _Round:
@@ -158,14 +159,13 @@ class _Round:
             rows = sample_of(used, size)
             fit, view = self.fit.take(rows), self.view.take(rows)
             in_full = [c for c in candidates if c.form is Form.LEVELS]
-            outcomes = {
-                c: self._assess(c, look(fit, view, c)) for c in candidates if c not in in_full
-            }
+            screened = look(fit, view, [c for c in candidates if c.form is not Form.LEVELS])
+            outcomes = {c: self._assess(c, evidence) for c, evidence in screened.items()}
             least = self.standards.least_effect * self.unit / 2
             promising = [c for c, o in outcomes.items() if o.log_p < _PROMISING and o.size > least]
             promising.sort(key=lambda c: -_merit(c, outcomes[c]))
             shortlist = in_full + promising[:_SHORTLIST]
-        self.evidence = {c: look(self.fit, self.view, c) for c in shortlist}
+        self.evidence = look(self.fit, self.view, shortlist)
         tested = {c: self._assess(c, evidence) for c, evidence in self.evidence.items()}
         # A strong pattern can hide a weak one, so only a weak winner lets the rest be dropped.
         outcomes |= tested

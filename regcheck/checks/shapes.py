@@ -10,7 +10,7 @@ import numpy as np
 from regcheck.checks.candidates import Candidate, basis_of
 from regcheck.checks.features import View
 from regcheck.stats.arrays import Vector
-from regcheck.stats.design import Design
+from regcheck.stats.design import Design, places_in_sum
 from regcheck.stats.fit import Fit
 from regcheck.stats.patterns import evidence_for, shrunk_coefficients
 from regcheck.stats.spread import fit_log_spread
@@ -47,11 +47,5 @@ class Shape:
 def _split(
     forms: Sequence[Candidate], bases: Sequence[Design], coefficients: Vector
 ) -> tuple[tuple[Candidate, Vector], ...]:
-    """A joint basis holds the cells of all its parts first, then their dense columns."""
-    sparse, dense = 0, sum(basis.n_sparse for basis in bases)
-    parts = []
-    for form, basis in zip(forms, bases, strict=True):
-        own = [*range(sparse, sparse + basis.n_sparse), *range(dense, dense + len(basis.dense))]
-        sparse, dense = sparse + basis.n_sparse, dense + len(basis.dense)
-        parts.append((form, coefficients[own]))
-    return tuple(parts)
+    places = places_in_sum(bases)
+    return tuple((form, coefficients[own]) for form, own in zip(forms, places, strict=True))

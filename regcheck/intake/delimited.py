@@ -108,9 +108,9 @@ def _whole_records(data: bytes, separator: str) -> int:
     closed = re.compile(
         rb'(?:[^"]*+(?:%s"[^"]*+(?:""[^"]*+)*+"|(?!%s)"))*+[^"]*+' % (at_start, at_start)
     )
-    end = len(data) - 1  # The last byte may be the first half of a line end.
+    end = len(data) - data.endswith(b"\r")  # That may be the first half of a line end.
     while True:
-        end = data.rfind(b"\n", 0, end) + 1 or data.rfind(b"\r", 0, end) + 1
+        end = max(data.rfind(b"\n", 0, end), data.rfind(b"\r", 0, end)) + 1
         if b'"' not in data or (match := closed.match(data, 0, end)) is None or match.end() == end:
             return end
         end = match.end()

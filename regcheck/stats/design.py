@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -192,6 +192,14 @@ class Design:
         out[: self.n_sparse] = self.sparse_times(np.eye(self.n_sparse))
         out[self.n_sparse :] = self.stacked()
         return out.T
+
+
+def places_in_sum(designs: Sequence[Design]) -> Iterator[list[int]]:
+    """Where each design's columns lie in their sum, which holds all the cells first."""
+    sparse, dense = 0, sum(design.n_sparse for design in designs)
+    for design in designs:
+        yield [*range(sparse, sparse + design.n_sparse), *range(dense, dense + len(design.dense))]
+        sparse, dense = sparse + design.n_sparse, dense + len(design.dense)
 
 
 def _product(left: Vector | None, right: Vector | None) -> Vector | None:

@@ -14,6 +14,7 @@ from regcheck.stats.least_squares import Problem, Solution, solve, solve_in_part
 from regcheck.stats.passes import Blocks, Parts
 
 LEVERAGE_ONE = 1 - 1e-10  # Above this, rounding error dominates 1 - h.
+_CELLS_TO_KEEP = 2**22  # A small design is worth keeping in orthonormal form, as one matrix.
 _OUTSIDE_SPAN = 1e-6  # Relative departure from an alias that is too large to be rounding.
 
 
@@ -87,18 +88,21 @@ class Fit:
     def leverage(self) -> Vector:
         return self.weigh(self.distance)
 
-    @cached_property
-    def orthonormal_dense(self) -> Matrix:
-        """The dense columns, made orthonormal to each other and to the sparse ones."""
-        whitener = self.solution.dense_whitener
-        out = np.empty((whitener.shape[1], self.design.n_rows))
-        for rows in blocks(self.design.n_rows, len(whitener)):
-            out[:, rows] = whitener.T @ self.solution.centred(self.design.take(rows))
-        return out
+    def on_dense(self, other: Design) -> Matrix:
+        """Another design's columns, along the orthonormal directions that the dense ones add."""
+        if len(self.design.dense) * self.design.n_rows <= _CELLS_TO_KEEP:
+            return _products(self._weighted_orthonormal, other)
+        products = np.zeros((len(self.design.dense), other.width))
+        for rows in blocks(self.design.n_rows, len(self.design.dense)):
+            centred = self.solution.centred(self.design.take(rows))
+            if self.weights is not None:
+                centred *= self.weights[rows]
+            products += _products(centred, other.take(rows))
+        return self.solution.dense_whitener.T @ products
 
     @cached_property
-    def weighted_orthonormal_dense(self) -> Matrix:
-        return self.weigh(self.orthonormal_dense)
+    def _weighted_orthonormal(self) -> Matrix:
+        return self.weigh(self.solution.dense_whitener.T @ self.solution.centred(self.design))
 
     @cached_property
     def _row_pass(self) -> tuple[Vector, Vector]:
@@ -146,8 +150,15 @@ class Fit:
         weighted = self.weigh(vector)
         whitener = self.solution.sparse_whitener
         levels = whitener @ (whitener.T @ self.design.sparse_totals(weighted[None])[:, 0])
-        dense = self.orthonormal_dense
-        return self.design.sparse_times(levels) + (dense @ weighted) @ dense
+        along = self.on_dense(Design(len(vector), dense=(vector,)))[:, 0]
+        slopes = self.solution.dense_whitener @ along
+        return self.design.sparse_times(levels) + self.solution.combined(slopes, self.design)
+
+
+def _products(vectors: Matrix, design: Design) -> Matrix:
+    """Of each vector (rows) with each of the design's columns."""
+    dense = np.reshape(design.dense, (len(design.dense), design.n_rows))
+    return np.hstack([design.sparse_totals(vectors).T, np.dot(vectors, dense.T)])
 
 
 def estimable(design: Design, aliases: Matrix) -> Mask:

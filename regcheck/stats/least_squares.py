@@ -125,9 +125,14 @@ class Solution:
 
     def predict(self, design: Design) -> Vector:
         """Fitted values, computed from centred columns so that offsets do not cancel."""
-        out = design.sparse_times(self.loadings[:, -1]) + np.full(design.n_rows, self.origin[-1])
-        for rows in blocks(design.n_rows, len(self.slopes)):
-            out[rows] += self.slopes @ self.centred(design.take(rows))
+        levels = design.sparse_times(self.loadings[:, -1]) + self.origin[-1]
+        return levels + self.combined(self.slopes, design)
+
+    def combined(self, slopes: Vector, design: Design) -> Vector:
+        """A combination of the centred columns."""
+        out = np.empty(design.n_rows)
+        for rows in blocks(design.n_rows, len(slopes)):
+            out[rows] = slopes @ self.centred(design.take(rows))
         return out
 
 

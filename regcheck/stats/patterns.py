@@ -8,19 +8,21 @@ With the fit's columns projected out of B, the score is ``u = B' W e`` and its v
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from regcheck.stats.arrays import Matrix, Vector
-from regcheck.stats.design import Design
+from regcheck.stats.design import Design, places_in_sum
 from regcheck.stats.factorise import whiten_any_order
 from regcheck.stats.fit import Fit
 from regcheck.stats.significance import as_chi_squared, log_p_chi_squared
 
 _RIDGE = 1e-7  # Makes the variance huge, not infinite, where the reference had no rows.
 _TINY = 1e-300
+_CELLS_TOGETHER = 2**23
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,23 +136,48 @@ class Outcome:
 
 def evidence_for(fit: Fit, basis: Design, parents: Design | None = None) -> Evidence:
     """Project the fit's columns, and any `parents`, out of the basis."""
-    joint = basis if parents is None else parents + basis
+    return next(evidence_for_each(fit, [(basis, parents)]))
+
+
+def evidence_for_each(
+    fit: Fit, bases: Iterable[tuple[Design, Design | None]]
+) -> Iterator[Evidence]:
+    """Several bases share each pass over the fit's dense columns, which is most of the work."""
+    waiting: list[tuple[Design, Design | None]] = []
+
+    def together() -> Iterator[Evidence]:
+        joints = [joint for joint, _ in waiting]
+        on_dense = fit.on_dense(sum(joints, Design(fit.design.n_rows)))
+        for (joint, parents), own in zip(waiting, places_in_sum(joints), strict=True):
+            yield _evidence(fit, joint, parents, on_dense[:, own])
+        waiting.clear()
+
+    cells = 0
+    for basis, parents in bases:
+        joint = basis if parents is None else parents + basis
+        waiting.append((joint, parents))
+        cells += joint.n_rows * (2 * len(joint.cells) + len(joint.dense))
+        if cells > _CELLS_TOGETHER:
+            yield from together()
+            cells = 0
+    if waiting:
+        yield from together()
+
+
+def _evidence(fit: Fit, joint: Design, parents: Design | None, on_dense: Matrix) -> Evidence:
     dense = np.array(joint.dense).reshape(len(joint.dense), joint.n_rows)
     weighted = fit.weigh(dense)
-    n_sparse, orthonormal = joint.n_sparse, fit.orthonormal_dense
+    n_sparse = joint.n_sparse
 
     gram = np.empty((joint.width, joint.width))
     on_sparse = np.empty((fit.design.n_sparse, joint.width))
-    on_dense = np.empty((len(orthonormal), joint.width))
     gram[n_sparse:, n_sparse:] = weighted @ dense.T
     on_sparse[:, n_sparse:] = fit.design.sparse_totals(weighted)
-    on_dense[:, n_sparse:] = orthonormal @ weighted.T
     if n_sparse:
         gram[:n_sparse, :n_sparse] = joint.sparse_cross(joint, fit.weights)
         gram[:n_sparse, n_sparse:] = joint.sparse_totals(weighted)
         gram[n_sparse:, :n_sparse] = gram[:n_sparse, n_sparse:].T
         on_sparse[:, :n_sparse] = fit.design.sparse_cross(joint, fit.weights)
-        on_dense[:, :n_sparse] = joint.sparse_totals(fit.weighted_orthonormal_dense).T
     lengths = gram.diagonal().copy()
     on_sparse = fit.solution.sparse_whitener.T @ on_sparse
     gram -= on_sparse.T @ on_sparse + on_dense.T @ on_dense

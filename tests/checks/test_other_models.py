@@ -183,3 +183,16 @@ def test_a_sound_record_that_the_deployed_model_misses_warns_and_a_slip_holds():
 
     assert (missed.verdict, keys(missed)) == ("warn", {"8"})
     assert baseline.check(scored(mistyped(sales(400, 2)))).verdict == "hold"
+
+
+def test_a_slope_in_rare_events_is_not_lost_when_a_large_batch_is_screened():
+    def rare(seed, slope):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.normal(size=(300_000, 2)), columns=["x", "z"])
+        return table.assign(y=rng.poisson(0.004 * np.exp(slope * table["x"] - slope**2 / 2)))
+
+    baseline = fit_baseline(rare(1, 0.0), "y ~ x + z", family="poisson")
+
+    assert [alerts(baseline.check(rare(seed, 0.25))) for seed in (2, 3, 4)] == [
+        [("slope", "x")]
+    ] * 3

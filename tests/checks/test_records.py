@@ -231,3 +231,12 @@ def test_rows_cannot_hide_behind_a_weight_of_zero():
 
     assert report.verdict == "warn"
     assert report.reason.startswith("180 of 400 rows count for nothing")
+
+
+def test_a_large_step_hides_no_record(baseline):
+    table = sales(3000, seed=2)
+    table["price"] += 100 * (table.index >= 1800) + 40 * (table.index == 700)
+
+    report = baseline.check(table)
+
+    assert (alerts(report), keys(report)) == ([("order",)], {"S700"})

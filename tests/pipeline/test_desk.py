@@ -374,6 +374,7 @@ def test_a_confirmed_error_does_not_load_with_a_batch_that_only_warned(cli, regi
     cli("queue", "exclude", cli("queue", "list", "--json").json[0]["id"], *EXCLUDE)
 
     cli("check", "sales", "batch.csv", status=3)
+    assert [entry["verdict"] for entry in cli("runs", "--held", "--json").json] == ["warn"]
 
 
 def test_a_version_with_the_same_baseline_does_not_double_the_cases(cli, held, monkeypatch):
@@ -382,3 +383,23 @@ def test_a_version_with_the_same_baseline_does_not_double_the_cases(cli, held, m
 
     assert cli("check", "sales", "batch.csv", "--json", status=3).json["run"] == held[0]
     assert open_keys(cli) == ["S3", "S50"]
+
+
+def test_a_batch_is_listed_as_held_for_as_long_as_the_gate_holds_it(cli, held):
+    run, cases = held
+
+    def listed():
+        (own,) = [entry for entry in cli("runs", "--json").json if entry["id"] == run]
+        return run in {entry["id"] for entry in cli("runs", "--held", "--json").json}, own[
+            "released"
+        ]
+
+    cli("queue", "keep", cases["S3"], "--reason", "a mansion", *SIGNED)
+    cli("release", run, "--out", "a.csv", "--reason", "urgent", *SIGNED)
+    assert listed() == (False, True)
+    cli("queue", "keep", cases["S50"], "--reason", "another", *SIGNED)
+    assert listed() == (False, True)
+    cli("queue", "reopen", cases["S3"], "--reason", "a second look", *SIGNED)
+    assert listed() == (True, False)
+    cli("release", run, "--out", "b.csv", "--reason", "urgent", *SIGNED)
+    assert listed() == (False, True)

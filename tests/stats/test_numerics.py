@@ -9,7 +9,7 @@ from regcheck.stats.bands import deepest_valley
 from regcheck.stats.design import Cells, Design
 from regcheck.stats.families import family_of
 from regcheck.stats.fit import Fit
-from regcheck.stats.patterns import Norm, assess, evidence_for
+from regcheck.stats.patterns import Norm, assess, evidence_for, evidence_for_each
 from regcheck.stats.significance import log_p_chi_squared
 from regcheck.stats.tails import learn_tails
 
@@ -112,3 +112,23 @@ def test_tweedie_tail_chances_match_simulation():
         [np.mean(draws >= p) for p in points],
         atol=0.003,
     )
+
+
+def test_a_design_too_large_to_keep_gives_the_same_evidence_in_blocks(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, z, y, weights = rng.uniform(1, 2, size=(4, 5000))
+    levels, others = Cells(rng.integers(5, size=5000), 4), Cells(rng.integers(3, size=5000), 3, z)
+    design = Design(5000, intercept=True, cells=(levels,), dense=(x, z))
+    bases = [Design(5000, dense=(x**2,)), Design(5000, cells=(others,), dense=(x * z,))]
+    monkeypatch.setattr("regcheck.stats.fit._CELLS_TO_KEEP", 0)
+    monkeypatch.setattr("regcheck.stats.arrays._BLOCK_CELLS", 0)
+
+    found = evidence_for_each(Fit.of(design, y, weights), [(basis, None) for basis in bases])
+
+    roots = np.sqrt(weights)[:, None]
+    model = design.to_array() * roots
+    for basis, evidence in zip(bases, found, strict=True):
+        added = basis.to_array() * roots
+        left = added - model @ np.linalg.lstsq(model, added)[0]
+        np.testing.assert_allclose(evidence.gram, left.T @ left, atol=1e-8)
+        np.testing.assert_allclose(evidence.score, left.T @ (y * roots[:, 0]), atol=1e-8)

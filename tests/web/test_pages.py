@@ -249,3 +249,15 @@ def test_the_queue_filters_searches_and_pages(cli, client_for, registered):
         listed("search=%25"),
         listed("model=other"),
     ) == (1, 50, [], [])
+
+
+def test_a_withdrawn_release_is_marked_and_cannot_be_downloaded(cli, client_for, held):
+    (run, cases), client = held, client_for("ana")
+    cli("release", run, "--out", "a.csv", "--reason", "urgent", "--by", "ana")
+    link = re.search(r'href="(\S+/rows)"', client.get(f"/runs/{run}").text)[1]
+    assert client.get(link).content == Path("a.csv").read_bytes()
+
+    cli("queue", "correct", cases["S3"], "price=200", "--source", "invoice", "--by", "ana")
+
+    page = client.get(f"/runs/{run}").text
+    assert ("withdrawn" in page, link in page, client.get(link).status_code) == (True, False, 410)

@@ -17,7 +17,7 @@ from regcheck.checks.assembly import Context, Memory, assemble, incomplete, over
 from regcheck.checks.batch import Batch, Names, Setup, check_cells
 from regcheck.checks.deployed import Regressor, fit_clone, predict, refit_note
 from regcheck.checks.diagnosis import diagnose_with
-from regcheck.checks.extraction import Batches, Extraction, TooManyCasesError
+from regcheck.checks.extraction import Batches, Extraction, TooManyCasesError, rows_breaking_rules
 from regcheck.checks.gate import FEWEST_WITH_BASELINE, Gaps
 from regcheck.checks.learning import learn, periods_of
 from regcheck.checks.monitoring import Knowledge, analyse
@@ -85,7 +85,9 @@ class Baseline:
     def check_stack(self, stack: Stack, *, memory: Memory | None = None) -> Report:
         """The same for a batch in blocks, in memory that does not grow with its rows."""
         if self.setup.lacks(stack.head):
-            report = incomplete(stack.head, self.setup, self.policy, stack.n_rows)
+            report = incomplete(
+                stack.select(rows_breaking_rules(stack)), self.setup, self.policy, stack.n_rows
+            )
         else:
             batches = Batches(stack, self.setup, self.encoder)
             extraction = Extraction(

@@ -141,23 +141,21 @@ def build_cases(
     if not reasons:
         return []
     rows = np.array(sorted(reasons))
-    names = dict.fromkeys([*model_columns, *(name for flag in flags for name in flag.columns)])
-    cells = {name: canonical(validated, name, rows) for name in names if name in validated.cells}
-    own: dict[str, set[int] | None] = {
-        name: None if name in model_columns else set() for name in cells
-    }
+    values: dict[int, dict[str, str]] = {row: {} for row in rows.tolist()}
+    shown = {name: [rows] for name in model_columns if name in validated.cells}
     for flag in flags:
         for name in flag.columns:
-            if (extra := own[name]) is not None:
-                extra.update(flag.rows.tolist())
+            shown.setdefault(name, []).append(flag.rows)
+    for name, parts in shown.items():
+        own = np.unique(np.concatenate(parts))
+        for row, cell in zip(own.tolist(), canonical(validated, name, own), strict=True):
+            values[row][name] = cell
 
     found: dict[int, Suspect | None] = {}
-    values = {}
-    for j, row in enumerate(rows.tolist()):
-        values[row] = {n: cells[n][j] for n, extra in own.items() if extra is None or row in extra}
+    for row, flag in first.items():
         found[row] = suspects.get(row)
-        if first[row].cause is not Cause.UNUSUAL and first[row].columns:
-            column = first[row].columns[0]
+        if flag.cause is not Cause.UNUSUAL and flag.columns:
+            column = flag.columns[0]
             found[row] = Suspect(
                 column=column, observed=_as_found(values[row][column], validated, column)
             )

@@ -15,6 +15,7 @@ from regcheck.checks.refit import Refit
 from regcheck.checks.results import NotChecked, Sensitivity
 from regcheck.checks.search import Search
 from regcheck.checks.units import Units, count, listed, number
+from regcheck.intake.cells import RESPELLINGS_KEPT
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
 from regcheck.models.linear_model import trouble_with
@@ -85,8 +86,10 @@ def sampling_note(batch: Batch) -> Iterator[str]:
 
 def respellings(validated: Validated) -> Iterator[str]:
     for name, spellings in sorted(validated.respelt.items()):
-        pairs = [f"{text!r} as {level!r}" for text, level in sorted(spellings.items())]
-        yield f"In {name}, regcheck read {listed(pairs, 4)}."
+        pairs = [f"{text!r} as {level!r}" for text, level in spellings.items()]
+        if len(pairs) == RESPELLINGS_KEPT:
+            pairs[-2:] = ["others"]
+        yield f"In {name}, regcheck read {listed(pairs)}."
 
 
 def sensitivity(search: Search, units: Units) -> Sensitivity | None:

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from typing import TypeVar
 
@@ -90,7 +90,7 @@ class Extraction:
         most = sampling.rows_at_once(len(stack.head.table.frame.columns))
         if self.census.fitted <= most:
             fitted = _joined(batches.each(lambda batch: batch.encoded.places))
-            batch = self._batch(stack.select(np.union1d(fitted, self.flagged)))
+            batch = self._batch(fitted)
             return batch, self.analyse(batch) if batch.n_rows else None
 
         # A row of a GLM, such as a policy with no claim, often says little.
@@ -98,8 +98,9 @@ class Extraction:
         share = size / self.census.fitted
         runs = sampling.even_runs(self.census.received, share)
         even = _joined(batches.each(partial(_fitted_among, runs)))
-        analysis = self.analyse(self._batch(typed_rows(stack, even), even, even))
-        searched, judged = even, self.flagged
+        batch = self._batch(even, even, even)
+        analysis = self.analyse(batch)
+        searched, judged = even, _NO_ROWS
         for _ in range(_MOST_SWEEPS):
             causes, swept = _causes(analysis), self._sweep(analysis)
             added = [searched, _around_step(analysis)]
@@ -108,13 +109,18 @@ class Extraction:
             # Rows that were picked for their residuals would mislead the search.
             searched = np.unique(_joined(added))
             judged = np.unique(_joined([judged, swept.doubtful, swept.weighty]))
-            del analysis  # Its memory is needed for the next.
-            batch = self._batch(stack.select(np.union1d(searched, judged)), even, searched, swept)
+            del batch, analysis  # Their memory is needed for the next.
+            batch = self._batch(np.union1d(searched, judged), even, searched, swept)
             analysis = self.analyse(batch)
             # The added rows can show a new pattern, against which other rows then stand out.
             if _causes(analysis) == causes:
                 break
         return batch, analysis
+
+    @cached_property
+    def _spelt(self) -> Validated:
+        """Only a row that is flagged needs its cells as they arrived."""
+        return self.batches.stack.select(self.flagged)
 
     def _take_census(self) -> None:
         grounds: Counter[str] = Counter()
@@ -138,21 +144,35 @@ class Extraction:
 
     def _batch(
         self,
-        validated: Validated,
+        positions: Positions,
         even: Positions | None = None,
         searched: Positions | None = None,
         swept: Swept | None = None,
     ) -> Batch:
-        """Without `even` rows, all that can be fitted are there."""
+        """These rows and the flagged ones. Without `even` rows, they are all that can be fitted."""
+        positions = np.union1d(positions, self.flagged)
+        validated = self._spelt.beside(typed_rows(self.batches.stack, positions))
         batches, sample = self.batches, None
         blocks: Blocks[Encoded] | None = None
         if even is not None and searched is not None:
-            positions = validated.table.in_batch(np.arange(len(validated.table)))
             counts = {name: sums[0] for name, sums in swept.levels.items()} if swept else {}
             sample = Sample(np.isin(positions, even), np.isin(positions, searched), counts)
             blocks = Blocks(batches.each_fitted, attrgetter("encoded"))
         extract = Extract(batches.stack, self.census, sample, blocks)
         return replace(Batch.of(validated, batches.setup, batches.encoder), extract=extract)
+
+
+def rows_breaking_rules(stack: Stack) -> Positions:
+    """Or no rows, if they are too many to queue."""
+
+    def own(block: Validated) -> Positions:
+        return block.table.in_batch(np.unique(_joined(v.rows for v in block.violations)))
+
+    rows = _NO_ROWS
+    for more in stack.each(own):
+        if len(rows := np.append(rows, more)) > MOST_CASES:
+            return _NO_ROWS
+    return rows
 
 
 def _counted(batch: Batch) -> tuple[Census, Positions, Counter[str]]:

@@ -168,9 +168,14 @@ class _Trials:
         self.report, self.batch, refit = report, batch, report.workings.refit
         self.aside = np.zeros(batch.encoded.n_received, dtype=bool)
         self.aside[batch.encoded.rows[self.analysis.sorted.suspects]] = True
-        if batch.extract and batch.extract.sample:
-            rows = np.flatnonzero(batch.extract.sample.even)
-            self.batch = Batch.of(batch.validated.take(rows), batch.setup, batch.encoded.encoder)
+        if extract := batch.extract:
+            rows = (
+                np.flatnonzero(extract.sample.even)
+                if extract.sample
+                else np.arange(len(self.aside))
+            )
+            validated = extract.stack.select(batch.validated.table.in_batch(rows))
+            self.batch = Batch.of(validated, batch.setup, batch.encoded.encoder)
             self.aside, refit = self.aside[rows], Refit.of(self.batch)
         self.fit = self._clean_fit(refit, report)
 

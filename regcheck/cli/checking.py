@@ -18,6 +18,7 @@ from regcheck.cli.conventions import (
     add_in_order,
     open_store,
     print_json,
+    print_result,
     require_writable,
     show,
 )
@@ -71,7 +72,7 @@ def diagnose(
         if html:
             result.to_html(html)
     if json:
-        print_json(result.to_dict())
+        print_result(result)
     else:
         show(*text.report_lines(result, gating=False))
     return EXIT_STATUSES[result.verdict]
@@ -117,16 +118,14 @@ def check(
     run, result, release = checked.run, checked.result, checked.release
     status = 0 if checked.may_load else EXIT_STATUSES[result.verdict] or EXIT_STATUSES["hold"]
     if json:
-        about = {
-            "run": run.id,
-            "model": run.model,
-            "version": run.version,
-            "repeat": checked.repeat,
-        }
-        print_json(
-            result.to_dict()
-            | about
-            | {"release": release and release.name, "may_load": checked.may_load}
+        print_result(
+            result,
+            run=run.id,
+            model=run.model,
+            version=run.version,
+            repeat=checked.repeat,
+            release=release and release.name,
+            may_load=checked.may_load,
         )
         return status
 
@@ -209,8 +208,6 @@ def report(run: str, /, *, json: Json = False, html: Html = None) -> None:
 
         full_report(store, stored, result).to_html(html)
     if json:
-        print_json(
-            result.to_dict() | {"run": run, "model": stored.model, "version": stored.version}
-        )
+        print_result(result, run=run, model=stored.model, version=stored.version)
     else:
         show(*text.report_lines(result, gating=stored.purpose == "batch"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,7 +15,7 @@ from regcheck.errors import ConfigurationError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from regcheck.checks.results import FourPartRecord
+    from regcheck.checks.results import FourPartRecord, Result
     from regcheck.store.database import Store
 
 FAILURE = 1
@@ -120,6 +120,19 @@ def print_json(value: object) -> None:
     from regcheck.pipeline.export import as_json
 
     sys.stdout.write(as_json(value))
+
+
+def print_result(result: Result, **about: object) -> None:
+    """As JSON. Cases may be very many, so each is written as it is made, on a line of its own."""
+    from regcheck.checks.results import to_json
+    from regcheck.pipeline.export import as_json
+
+    rest = replace(result, cases=()).to_dict() | about
+    before, opening, after = as_json(rest).partition('\n  "cases": [')
+    sys.stdout.write(before + opening)
+    for j, case in enumerate(result.cases):
+        sys.stdout.write(f"{',' * bool(j)}\n    {to_json(case)}")
+    sys.stdout.write("\n  " * bool(result.cases) + after)
 
 
 def require_writable(path: Path | None, *inputs: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,13 +25,14 @@ from regcheck.intake.numbers import (
 )
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.table import fold
-from regcheck.models.levels import as_levels, from_codes, label
+from regcheck.models.levels import as_levels, from_codes, label, level_counts
 from regcheck.stats.arrays import Mask
 
 BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0"], False),
 }
+RESPELLINGS_KEPT = 5
 _NUMERIC_SHARE = 0.6  # Of a column's cells. The rest are then broken numbers, not levels.
 _INFERENCE_CELLS = 2_000
 _CODE = re.compile(r"0\d+|\d{16,}")  # A leading zero, or more digits than a double holds.
@@ -51,7 +53,7 @@ class Parsed:
     """A typed column, null where the cell was empty or `unreadable`.
 
     Text is categorical. Numbers, integers and booleans are doubles.
-    `respelt` maps each spelling that was recognised as a known level to that level.
+    `respelt` maps the first few spellings that were recognised as a known level to that level.
     """
 
     values: pd.Series
@@ -186,7 +188,12 @@ def _levels(column: pd.Series, known: Collection[str]) -> Parsed:
     respelt = {
         text: level for text, level in zip(spellings, meant, strict=True) if level and text != level
     }
-    return replace(parsed, values=pd.Series(from_codes(codes, levels)), respelt=respelt)
+    return replace(parsed, values=pd.Series(from_codes(codes, levels)), respelt=first_few(respelt))
+
+
+def first_few(respelt: Mapping[str, str]) -> dict[str, str]:
+    """A padded column of codes can have as many as it has rows."""
+    return {text: respelt[text] for text in heapq.nsmallest(RESPELLINGS_KEPT, respelt)}
 
 
 def _recogniser(known: Collection[str]) -> Callable[[str], str]:
@@ -231,7 +238,7 @@ def _dates(
         values = pd.Series(pd.to_datetime(column.array, utc=True).tz_localize(None))
         return Parsed(values, np.zeros(len(column), dtype=bool))
     found = _spellings(column)
-    clues = date_clues([] if options.date_order else found.categories.str.strip().tolist())
+    clues = date_clues({} if options.date_order else level_counts(found))
     shown = (readings or {}).get(name) or order_shown(name, clues, refuse=readings is None)
     parsed = _by_spelling(found, lambda text: parse_dates(text, options.date_order or shown))
     return replace(parsed, clues=clues)

@@ -3,6 +3,8 @@
 import datetime
 import re
 from collections import Counter
+from collections.abc import Mapping
+from typing import Final
 
 import pandas as pd
 
@@ -19,6 +21,7 @@ _IN_WORDS = re.compile(
 )
 _COMPACT = re.compile(r"(?:19|20)\d{6}")
 _SPREADSHEET_SERIAL = re.compile(r"[2-6]\d{4}")  # Days since 1899: the years 1954 to 2091.
+_UNIT: Final = "us"  # Nanoseconds cannot reach a placeholder such as 9999-12-31.
 _SPREADSHEET_EPOCH = pd.Timestamp("1899-12-30")
 
 
@@ -30,7 +33,8 @@ def parse_dates(spellings: list[str], order: str) -> pd.DatetimeIndex:
     """Each spelling as a time in UTC, without a zone; NaT where it is none."""
     plain = pd.Index(spellings, dtype="str")
     plain = plain.where(plain.str.match(r"\d{4}-\d\d-\d\d"))
-    parsed = pd.to_datetime(plain, format="ISO8601", errors="coerce", utc=True).tz_localize(None)
+    parsed = pd.to_datetime(plain, format="ISO8601", errors="coerce", utc=True)
+    parsed = parsed.tz_localize(None).as_unit(_UNIT)
     if not any(spellings[j] for j in parsed.isna().nonzero()[0].tolist()):
         return parsed
     pairs = zip(spellings, parsed, strict=True)
@@ -39,11 +43,14 @@ def parse_dates(spellings: list[str], order: str) -> pd.DatetimeIndex:
     )
 
 
-def date_clues(spellings: list[str]) -> Clues:
-    parts = [match for text in spellings if (match := _YEAR_LAST.fullmatch(text))]
+def date_clues(counts: Mapping[str, int]) -> Clues:
+    """From each spelling's number of cells."""
+    parts = {
+        match: n for text, n in counts.items() if (match := _YEAR_LAST.fullmatch(text.strip()))
+    }
     votes = Counter(
-        dmy=sum(int(match[1]) > 12 >= int(match[3]) for match in parts),
-        mdy=sum(int(match[3]) > 12 >= int(match[1]) for match in parts),
+        dmy=sum(n for match, n in parts.items() if int(match[1]) > 12 >= int(match[3])),
+        mdy=sum(n for match, n in parts.items() if int(match[3]) > 12 >= int(match[1])),
     )
     either = [match[0] for match in parts if int(match[1]) != int(match[3])]
     dotted = all(match[2] == "." for match in parts)  # 01.02.2024 is day first.
@@ -70,4 +77,4 @@ def _parse(text: str, day_first: bool) -> datetime.datetime:
         return pd.NaT  # pandas would quietly swap day and month.
     day_first = day_first and year_last is not None
     parsed = pd.to_datetime(text, format="mixed", dayfirst=day_first, errors="coerce", utc=True)
-    return parsed if pd.isna(parsed) else parsed.tz_localize(None)
+    return parsed if pd.isna(parsed) else parsed.tz_localize(None).as_unit(_UNIT)

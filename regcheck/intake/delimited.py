@@ -7,7 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
@@ -36,12 +36,15 @@ PIECE_BYTES = 2**24
 
 @dataclass(frozen=True)
 class Span:
-    """Whole records: their bytes in the file, and how many lines come before them."""
+    """Whole records: their bytes in the file, and how many lines come before them.
+
+    After the `last` there are only empty rows.
+    """
 
     start: int
     stop: int
     lines_before: int
-    last: bool
+    last: bool = False
 
     def read(self, stream: BinaryIO) -> bytes:
         stream.seek(self.start)
@@ -71,14 +74,17 @@ class Layout:
             stream.seek(0, io.SEEK_END),
         )
         spans: list[Span] = []
-        lines = first
-        while not (spans and spans[-1].last):
+        lines, last, filled = first, False, 0
+        content = re.compile(rb'[^\s\x1a"%s]' % re.escape(separator.encode()))
+        while not last:
             last = size - start < 1.25 * PIECE_BYTES
             stream.seek(start)
             data = stream.read(-1 if last else PIECE_BYTES)
             length = len(data) if last else _whole_records(data, separator) or len(data)
-            spans.append(Span(start, start + length, lines, last))
+            filled = len(spans) if content.search(data, 0, length) else filled
+            spans.append(Span(start, start + length, lines))
             start, lines = start + length, lines + _count_lines(data, length)
+        spans[filled:] = [replace(span, last=True) for span in spans[filled:]]
         most_rows = lines - first + (not data.endswith((b"\n", b"\r")))
         return cls(header, options.model_copy(update={"separator": separator}), spans, most_rows)
 

@@ -180,6 +180,10 @@ def arrow_column(cells: Sequence[object]) -> pa.Array:
             return array
     except (pa.ArrowException, OverflowError):
         pass
+    return as_text(cells)
+
+
+def as_text(cells: Sequence[object]) -> pa.Array:
     return pa.array([None if cell is None else str(cell) for cell in cells], pa.string())
 
 

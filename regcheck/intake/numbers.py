@@ -91,9 +91,11 @@ def marks_shown(
 
 def _survey(options: ReadOptions, text: pa.ChunkedArray) -> tuple[Clues, Numbers | None]:
     """A column's clues, and its numbers if they are plain."""
-    if (plain := _plain(options, text)) is not None:
-        fractions = int(np.count_nonzero(np.floor(plain.values) < plain.values))
-        return Clues(Counter({".": fractions}), plain=True), plain
+    if options.decimal != "," and (plain := _plain(text)) is not None:
+        clues = Clues(plain=True) if options.decimal else _plain_clues(text, plain.values)
+        # If every point might mark thousands, as in 1.250, other columns have a say.
+        if clues.votes.total() or not clues.undecided:
+            return clues, plain
     if options.decimal:
         return Clues(), None
     text = pc.utf8_trim_whitespace(text)
@@ -106,10 +108,8 @@ def _survey(options: ReadOptions, text: pa.ChunkedArray) -> tuple[Clues, Numbers
     return Clues(votes, len(either) > 0, doubtful[0].as_py() if len(doubtful) else None), None
 
 
-def _plain(options: ReadOptions, text: pa.ChunkedArray) -> Numbers | None:
+def _plain(text: pa.ChunkedArray) -> Numbers | None:
     """The quick way, for a column with nothing but bare numbers and empty cells."""
-    if options.decimal == "," or (options.decimal is None and _could_be_grouped(text)):
-        return None
     empty = pc.equal(pc.binary_length(text), 0)
     if pc.any(empty).as_py():
         text = pc.if_else(empty, None, text)
@@ -126,13 +126,13 @@ def finite(values: Vector, present: Mask) -> Numbers:
     return Numbers(np.where(unreadable, np.nan, values) if unreadable.any() else values, unreadable)
 
 
-def _could_be_grouped(text: pa.ChunkedArray) -> bool:
-    """Whether every point in the column might mark thousands, as in 1.250."""
-    for part in (text[:200], text):  # The first cells nearly always settle it.
-        dotted = part.filter(pc.match_substring(part, "."))
-        if len(dotted) and not pc.all(pc.match_substring_regex(dotted, _EITHER_WAY)).as_py():
-            return False
-    return len(dotted) > 0
+def _plain_clues(text: pa.ChunkedArray, values: Vector) -> Clues:
+    """What `_votes` would find among bare numbers, at a fraction of its cost."""
+    points = pc.find_substring(text, ".").fill_null(-1).to_numpy()
+    lengths, sizes = pc.binary_length(text).fill_null(0).to_numpy(), np.abs(values)
+    dotted = points >= 0
+    either = int(np.count_nonzero(dotted & (lengths - points == 4) & (sizes >= 1) & (sizes < 1000)))
+    return Clues(Counter({".": int(np.count_nonzero(dotted)) - either}), either > 0, plain=True)
 
 
 def _votes(text: pa.ChunkedArray) -> Counter[str]:

@@ -49,14 +49,23 @@ def arrow_blocks(
 
 def write_parquet(sink: Any, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
     """The same rows give the same bytes, however they are cut into tables."""
+    schema = pa.schema(map(_roomy, schema), schema.metadata)
     size, held = rows_in_a_block(len(schema)), schema.empty_table()
     with parquet.ParquetWriter(sink, schema) as writer:
         for table in tables:
-            held = pa.concat_tables([held, table])
+            held = pa.concat_tables([held, table.cast(schema)])
             while len(held) > size:
                 writer.write_table(held.slice(0, size).combine_chunks())
                 held = held.slice(size)
         writer.write_table(held.combine_chunks())
+
+
+def _roomy(column: pa.Field) -> pa.Field:
+    """Tables that each have a few categories can have many between them."""
+    kind = column.type
+    if not pa.types.is_dictionary(kind):
+        return column
+    return column.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
 
 
 @contextmanager

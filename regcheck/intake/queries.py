@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from regcheck.errors import ConfigurationError, DataError
-from regcheck.intake.files import Delivery, arrow_column
+from regcheck.intake.files import Delivery, arrow_column, as_text
 from regcheck.intake.scratch import Spool
 
 if TYPE_CHECKING:
@@ -174,6 +174,8 @@ def _holding_both(first: pa.Field, second: pa.Field) -> pa.Field:
 
 
 def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if kind == pa.string() != cells.type:
+        return pa.chunked_array([as_text(cells.to_pylist())])
     try:
         return cells.cast(kind)
     except pa.ArrowException:

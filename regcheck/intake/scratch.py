@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 MOST_IN_MEMORY = 2**26  # Bytes.
 _PREFIX = "regcheck-"
-_TIME_TO_LOCK = 60  # Seconds. A younger folder's owner may not have locked it yet.
+_LOCK = "regcheck-scratch.lock"  # No folder without it is ever removed.
+_TIME_TO_LOCK = 2  # Seconds. The maker of a younger lock file may not hold it yet.
 
 
 class Folder:
@@ -32,10 +33,10 @@ class Folder:
     def __init__(self, root: Path) -> None:
         with writing_in(root):
             root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            for other in root.glob(f"{_PREFIX}*"):
+            for other in root.glob(f"{_PREFIX}*/{_LOCK}"):
                 with suppress(OSError):  # It is in use, another user's, or already gone.
                     if time.time() - other.stat().st_mtime > _TIME_TO_LOCK:
-                        _remove(other, _lock(other))
+                        _remove(other.parent, _lock(other.parent))
             self.path = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
             weakref.finalize(self, _remove, self.path, _lock(self.path))
 
@@ -43,7 +44,7 @@ class Folder:
 def _lock(folder: Path) -> BaseFileLock:
     from filelock import FileLock
 
-    lock = FileLock(folder / "lock", thread_local=False)
+    lock = FileLock(folder / _LOCK, thread_local=False)
     lock.acquire(blocking=False)
     return lock
 

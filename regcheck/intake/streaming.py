@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from regcheck.intake.cells import readings_shown
+from regcheck.intake.cells import first_few, readings_shown
 from regcheck.intake.clues import Clues
 from regcheck.intake.files import Cut
 from regcheck.intake.parquet import exact_frame
@@ -135,7 +135,7 @@ class FileStack:
             witnesses.append(part.witnesses + start)
             start += part.block.n_rows
             for name, spellings in part.respelt.items():
-                respelt.setdefault(name, {}).update(spellings)
+                respelt[name] = first_few(respelt.get(name, {}) | spellings)
         self._respelt, self._witnesses = respelt, np.concatenate(witnesses)
 
     def _find_repeats(self, most: int) -> None:

@@ -64,14 +64,13 @@ class Table:
         if len(tables) == 1:
             return tables[0]
         columns = zip(*([cells for _, cells in t.frame.items()] for t in tables), strict=True)
-        frame = pd.DataFrame(dict(enumerate(map(concatenated, columns))), copy=False)
         starts = np.cumsum([0, *map(len, tables)]).tolist()
         totals = {
             start + row: line
             for start, table in zip(starts, tables, strict=False)
             for row, line in table.totals.items()
         }
-        frame.columns = tables[0].frame.columns
+        frame = _frame_of(list(map(concatenated, columns)), tables[0], starts[-1])
         return replace(tables[0], frame=frame, totals=totals, positions=None)
 
     def __len__(self) -> int:
@@ -84,7 +83,9 @@ class Table:
             for row, line in self.totals.items()
             for place in found_in(rows, np.array([row]))
         }
-        frame = self.frame.take(rows)
+        frame = _frame_of(
+            [cells_at(rows, cells) for _, cells in self.frame.items()], self, len(rows)
+        )
         return replace(self, frame=frame, totals=totals, positions=self.in_batch(rows))
 
     def in_batch(self, rows: Positions) -> Positions:
@@ -143,11 +144,24 @@ def rows_in_a_block(width: int) -> int:
     return max(BLOCK_CELLS // max(width, 16), 1)
 
 
+def _frame_of(columns: list[pd.Series], like: Table, n_rows: int) -> pd.DataFrame:
+    """Headers may repeat, so they are set last."""
+    frame = pd.DataFrame(dict(enumerate(columns)), pd.RangeIndex(n_rows), copy=False)
+    return frame.set_axis(like.frame.columns, axis=1)
+
+
+def cells_at(rows: Positions, column: pd.Series) -> pd.Series:
+    """Without the other rows' categories, which may be as many as those rows."""
+    cells = pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
+    return cells.cat.remove_unused_categories() if cells.dtype == "category" else cells
+
+
 def concatenated(parts: Sequence[pd.Series]) -> pd.Series:
     """pandas would turn categories into text where the parts have different ones."""
     parts = [part for part in parts if len(part)] or parts[:1]
     if parts[0].dtype == "category" and len({part.cat.categories.dtype for part in parts}) == 1:
-        return pd.Series(union_categoricals(parts, ignore_order=True))
+        same = all(part.dtype == parts[0].dtype for part in parts)
+        return pd.Series(union_categoricals(parts, sort_categories=not same, ignore_order=True))
     return pd.concat(parts, ignore_index=True)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from regcheck.intake.cells import Kind, Parsed, parse_columns, readings_shown
 from regcheck.intake.clues import Clues
 from regcheck.intake.keys import Keys
 from regcheck.intake.schema import Schema
-from regcheck.intake.table import Table
+from regcheck.intake.table import Table, cells_at
 from regcheck.models.levels import label
 from regcheck.stats.arrays import Mask, Positions, found_in
 
@@ -63,6 +63,7 @@ class Validated:
 
     `table_faults` holds the rules that the table breaks as a whole, with their columns.
     `readings` are the decimal marks and orders of dates that were chosen, given the `clues`.
+    `cells` hold every row as it arrived, or only the `spelt` ones.
     """
 
     table: Table
@@ -75,6 +76,7 @@ class Validated:
     respelt: dict[str, dict[str, str]] = field(default_factory=dict)
     clues: dict[str, Clues] = field(default_factory=dict)
     readings: dict[str, str] = field(default_factory=dict)
+    spelt: Positions | None = None
 
     @classmethod
     def bare(
@@ -95,10 +97,7 @@ class Validated:
 
     def take(self, rows: Positions) -> Validated:
         """Some of the rows, in rising order, with what was found in the whole."""
-
-        def taken(column: pd.Series) -> pd.Series:
-            return pd.Series(column.array.take(rows), dtype=column.dtype, copy=False)
-
+        taken = partial(cells_at, rows)
         table = replace(self.table.take(rows), readings=self.readings)
         violations = [violation.among(rows) for violation in self.violations]
         return replace(
@@ -110,6 +109,19 @@ class Validated:
             violations=tuple(violation for violation in violations if len(violation.rows)),
         )
 
+    def beside(self, bare: Validated) -> Validated:
+        """The `bare` rows, which include these, with all that is known about these."""
+        own = bare.table.rows_at(self.table.in_batch(np.arange(len(self.table))))
+        violations = tuple(replace(v, rows=own[v.rows]) for v in self.violations)
+        return replace(
+            self,
+            table=bare.table,
+            columns=bare.columns,
+            keys=bare.keys,
+            violations=violations,
+            spelt=own,
+        )
+
     @cached_property
     def barred(self) -> Mask:
         rows = np.zeros(len(self.table), dtype=bool)
@@ -119,7 +131,9 @@ class Validated:
 
     def spelling(self, column: str, rows: Positions) -> list[str]:
         """Cells as they arrived."""
-        cells = self.cells[column].take(rows)
+        cells = self.cells[column].take(
+            rows if self.spelt is None else np.searchsorted(self.spelt, rows)
+        )
         pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
         return ["" if absent else label(cell) for cell, absent in pairs]
 
@@ -218,7 +232,10 @@ def unique_rules(
 
 def repeated(values: pd.DataFrame) -> Mask:
     """Every row that shares its values, since nothing says which of them is right."""
-    return (values.duplicated(keep=False) & values.notna().all(axis=1)).to_numpy()
+    complete = values.notna().all(axis=1).to_numpy(copy=True)
+    # With gaps among them, long integers would be compared as doubles.
+    complete[complete] = values[complete].duplicated(keep=False)
+    return complete
 
 
 def _column_rules(

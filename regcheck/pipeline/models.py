@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from regcheck.intake.table import Table
 
 SITE_CHANNEL = "env:REGCHECK_ALERT_URL"
+_MOST_BYTES_AT_ONCE = 2**27  # As text in memory, cells take about twice their size in the file.
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,11 @@ class Model:
         from regcheck.intake.streaming import FileStack, Rules
         from regcheck.intake.workers import Workers
 
-        if cut.pieces.most_rows <= sampling.rows_at_once(cut.pieces.width) or not cut.plain.scratch:
+        pieces, plain = cut.pieces, cut.plain
+        long = pieces.most_rows > sampling.rows_at_once(pieces.width)
+        if not plain.scratch or not (
+            long or (pieces.most_rows and plain.size > _MOST_BYTES_AT_ONCE)
+        ):
             return None
         setup, workers = self.baseline.setup, Workers(self.store.settings.dask_address)
         rules = Rules(self.baseline.validate, setup.schema, setup.key)

@@ -5,13 +5,16 @@ import gzip
 import io
 import os
 import random
+import sqlite3
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from regcheck.errors import DataError, StoreError
 from regcheck.intake.files import Delivery, fetch
 from regcheck.intake.options import ReadOptions
+from regcheck.intake.queries import run_query
 from regcheck.intake.scratch import Folder
 from regcheck.intake.writing import Edits, NewValue, rewrite
 
@@ -123,13 +126,40 @@ def test_a_large_file_is_copied_so_that_a_later_change_does_not_reach_it(tmp_pat
 
 
 def test_only_abandoned_scratch_folders_are_cleared(tmp_path):
-    in_use, abandoned, foreign = Folder(tmp_path), tmp_path / "regcheck-dead", tmp_path / "other"
+    in_use, abandoned, foreign = (
+        Folder(tmp_path),
+        tmp_path / "regcheck-dead",
+        tmp_path / "regcheck-exports",
+    )
     for path in (abandoned, foreign):
         path.mkdir()
-    (abandoned / "lock").touch()
-    for path in (in_use.path, abandoned, foreign):
+    (abandoned / "regcheck-scratch.lock").touch()
+    for path in tmp_path.rglob("*"):
         os.utime(path, (0, 0))
 
     Folder(tmp_path)
 
     assert [path.exists() for path in (in_use.path, abandoned, foreign)] == [True, False, True]
+
+
+def test_files_whose_categories_are_many_between_them_become_one(tmp_path):
+    (tmp_path / "parts").mkdir()
+    codes = [f"{part}{j}" for part in "ab" for j in range(100)]
+    for part, own in (("a", codes[:100]), ("b", codes[100:])):
+        pd.DataFrame({"code": pd.Categorical(own)}).to_parquet(f"parts/{part}.parquet")
+
+    table = fetch("parts").read([])
+
+    assert table.frame["code"].tolist() == codes
+    assert table.take(np.array([0, 150])).frame["code"].cat.categories.tolist() == ["a0", "b50"]
+
+
+@pytest.mark.parametrize("cells_at_once", [1, 100])
+def test_a_querys_mixed_column_is_spelt_the_same_however_it_is_fetched(monkeypatch, cells_at_once):
+    monkeypatch.setattr("regcheck.intake.queries._CELLS_AT_ONCE", cells_at_once)
+    sqlite3.connect("a.db").close()
+
+    rows = run_query("sqlite:///a.db", "VALUES (5.0), (6.5), (7), (NULL), ('x'), (5.0)", "m")
+
+    cells = rows.delivery("q").read([]).frame.iloc[:, 0].fillna("")
+    assert cells.tolist() == ["5.0", "6.5", "7", "", "x", "5.0"]

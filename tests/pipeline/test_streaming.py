@@ -251,3 +251,75 @@ def test_a_cluster_that_does_not_answer_stores_no_verdict(model, cli, in_blocks,
 
     assert "No Dask scheduler answers" in outcome.text
     assert [run["purpose"] for run in cli("runs", "--json").json] == ["reference"]
+
+
+def commas(values):
+    return values.map(lambda value: f"{value:.1f}".replace(".", ","))
+
+
+def stray_point(table):
+    """Among whole numbers, far from the commas that show it to be wrong."""
+    ages = commas(table["age"]).where(table.index < 2_000, table["age"].map("{:.0f}".format))
+    return table.assign(age=ages.mask(table.index == 7_000, "12.0"))
+
+
+def thousands(table):
+    """The stray cell makes one block look like plain decimals."""
+    serials = (1_000 + table.index.to_series()).map(lambda n: f"{n:,}".replace(",", "."))
+    return table.assign(
+        serial=(serials + np.where(table.index > 8_990, ",0", "")).mask(
+            table.index == 7_000, "1500.5"
+        )
+    )
+
+
+def outvoted_dates(table):
+    days = pd.Series("13/02/2024", table.index).mask(table.index == 7_000, "02/14/2024")
+    return table.assign(sold=days.mask(table.index == 7_001, "02/15/2024"))
+
+
+def far_dates(table):
+    days = pd.Series("2024-02-01 10:00:00.123456789", table.index)
+    return table.assign(sold=days.mask(table.index == 7_000, "9999-12-31"))
+
+
+def long_keys(table):
+    return table.assign(id=pd.Series(2**60 + table.index, dtype="Int64").mask(table.index == 7_000))
+
+
+def totals_then_blanks(table):
+    ending = pd.DataFrame({"id": ["Total"] + [""] * 20_000})
+    return pd.concat([table[:-1], ending])
+
+
+@pytest.mark.parametrize(
+    ("change", "name", "rows"),
+    [
+        (stray_point, "a.csv", [7_000]),
+        (thousands, "a.csv", [7_000]),
+        (outvoted_dates, "a.csv", [7_000, 7_001]),
+        (far_dates, "a.csv", [7_000]),
+        (long_keys, "a.parquet", [7_000]),
+        (totals_then_blanks, "a.csv", [8_999]),
+        (
+            lambda t: t.drop(columns="age").assign(size=t["size"].mask(t.index == 7, 1)),
+            "a.csv",
+            [7],
+        ),
+    ],
+)
+def test_each_cell_is_read_in_the_light_of_the_whole_file(model, in_blocks, change, name, rows):
+    table = change(ledger(N_ROWS, 2))
+    if name == "a.csv":
+        table.to_csv(name, sep=";", decimal=",", index=False)
+    else:
+        save(table, name)
+    at_once = model.check(fetch(name), model.registration.read)
+    in_blocks(3_000)
+
+    report = check_batch(model.store, "sales", name).result
+
+    assert report.workings.in_full is not None
+    assert sorted(case.row - 1 for case in report.cases) == rows
+    assert (report.cases, report.counts) == (at_once.cases, at_once.counts)
+    assert_same(report.to_dict()["fit"], at_once.to_dict()["fit"])

@@ -12,8 +12,12 @@ from regcheck.settings import silence_prefect_telemetry
 _REFERENCE = re.compile(r"env:[A-Za-z_]\w*|block:[a-z0-9-]+")
 
 
+def is_reference(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
 def _require_reference(text: str) -> str:
-    if not _REFERENCE.fullmatch(text):
+    if not is_reference(text):
         raise ValueError(
             "a URL can hold a password or a token, so it is never stored. Put it in an environment "
             "variable and write env:NAME, or in a Prefect Secret block and write block:name"

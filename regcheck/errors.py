@@ -16,6 +16,10 @@ class DataError(RegcheckError, ValueError):
     """The table cannot be used as it is."""
 
 
+class SourceError(DataError):
+    """A source cannot be reached just now, so another try may succeed."""
+
+
 class DecisionError(RegcheckError):
     """A steward's decision or release is refused."""
 

@@ -42,6 +42,10 @@ class Settings(BaseSettings):
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
 
+    @property
+    def scratch_root(self) -> Path:
+        return self.scratch or self.home / "scratch"
+
     def folder(self, *names: str) -> Path:
         """`home` or a folder under it, made if need be so that only its owner can enter."""
         path = self.home

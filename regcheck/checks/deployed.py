@@ -189,6 +189,6 @@ def _skops() -> Any:
         import skops.io
     except ImportError:
         raise ConfigurationError(
-            "Storing an estimator needs the extra: pip install '.[estimators]'"
+            "Storing an estimator needs the extra: pip install 'regcheck[estimators]'"
         ) from None
     return skops.io

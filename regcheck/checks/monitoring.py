@@ -26,6 +26,8 @@ from regcheck.stats.tails import Tails
 _OFF = 3.0  # Standard deviations. If most rows are this far off, a whole column may be wrong.
 _DOUBTFUL = 7.0  # Standard deviations.
 _FEW = 0.01
+_CROWD = 1_000  # Records. So many that fill a level are better told as one finding,
+_SMALLEST_CROWD = 0.005  # if they are also this share of the batch.
 _NEARLY_ALL = 0.9
 _MISMATCH = 0.6  # An effect this large after the unit is put right shows that it was not the unit.
 
@@ -134,7 +136,8 @@ def _analyse(scoring: Scoring, standards: Standards, false_cases: float) -> Anal
     if frozen is not None and share(far_out := np.abs(frozen) > _DOUBTFUL) <= _FEW:
         doubtful = far_out
     found = settle(residuals, standards, suspects, judge, frozen=frozen, doubtful=doubtful)
-    found = as_structure(found, judge, has_cause, least_share=MANY)
+    least_share = min(max(_CROWD / n_fitted, _SMALLEST_CROWD), MANY)
+    found = as_structure(found, judge, has_cause, least_share)
     return Analysis(
         batch=batch,
         sorted=replace(found, suspects=(found.suspects | aside) & ~unknown),

@@ -185,7 +185,7 @@ def as_structure(
     crowd = suspects & _in_filled_levels(search.view, suspects)
     if share >= MANY and np.count_nonzero(suspects) >= _FEWEST_FOR_STRUCTURE:
         crowd = suspects
-    if not crowd.any() or has_cause(crowd):
+    if not crowd.any() or search.residuals.share(crowd) < least_share or has_cause(crowd):
         return found
     other = settle(search.residuals, search.standards, suspects & ~crowd, judge)
     explained = 2 * np.count_nonzero(other.suspects & crowd) < np.count_nonzero(crowd)

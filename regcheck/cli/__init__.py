@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from regcheck.cli import checking, desk, exploring, modelling, operating, pages
 from regcheck.cli.conventions import FAILURE, WRONG_CALL
-from regcheck.errors import ConfigurationError, DataError, DecisionError, RegcheckError
+from regcheck.errors import ConfigurationError, DataError, DecisionError, RegcheckError, SourceError
 
 
 def build_app() -> App:
@@ -40,6 +40,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from regcheck.pipeline.registration import explain
 
         return _fail(explain(error, "An option"), WRONG_CALL)
+    except SourceError as error:
+        return _fail(str(error), FAILURE)
     except (ConfigurationError, DataError, DecisionError) as error:
         return _fail(str(error), WRONG_CALL)
     except BrokenPipeError:

@@ -22,6 +22,7 @@ from regcheck.cli.conventions import (
     require_writable,
     show,
 )
+from regcheck.errors import ConfigurationError
 
 
 def add_commands(app: App) -> None:
@@ -102,8 +103,14 @@ def check(
         SQL whose rows are the batch. It runs read-only.
     """
     from regcheck.alerts.delivery import deliver_due
+    from regcheck.credentials import is_reference
     from regcheck.render import text
 
+    if is_reference(file) != (query is not None):
+        raise ConfigurationError(
+            "To check a query's rows, give --query, and name the database as env:NAME or "
+            "block:name. A URL can hold a password, so it is never typed here."
+        )
     require_writable(html, file)
     store = open_store()
     with text.progress("Checking"):

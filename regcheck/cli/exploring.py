@@ -140,3 +140,8 @@ def _adopt(report: Report, chosen: FollowUp, adoption: Adoption, record: RecordO
             adoption.justification,
         )
     )
+    if report.baseline_fit:
+        show(
+            "It was learnt from the same reference, so a change since then will still alert. If "
+            f"that change is here to stay: regcheck rebaseline {model}"
+        )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from regcheck.errors import ConfigurationError, DataError
+from regcheck.errors import ConfigurationError, DataError, SourceError
 from regcheck.intake.files import Delivery, arrow_column, as_text
 from regcheck.intake.scratch import Spool
 
@@ -112,7 +112,13 @@ def run_query(
         # Only the database's complaints about the query's own text are sure to quote no record.
         safe = isinstance(error, sa.exc.ProgrammingError | sa.exc.OperationalError)
         reason = str(cause).splitlines()[0] if safe else type(cause).__name__
-        raise DataError(f"The query for {name} failed: {reason}") from None
+        # SQLite calls a mistake in the query operational too, but gives it the code 1.
+        passing = (
+            isinstance(error, sa.exc.OperationalError)
+            and getattr(cause, "sqlite_errorcode", 0) != 1
+        )
+        kind = SourceError if passing else DataError
+        raise kind(f"The query for {name} failed: {reason}") from None
     return fetched
 
 

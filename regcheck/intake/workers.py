@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from regcheck.errors import ConfigurationError, RegcheckError
@@ -17,6 +18,10 @@ T = TypeVar("T")
 
 _MOST_THREADS = 3  # Each holds a block, so this bounds the memory.
 _PATIENCE = 30  # Seconds to wait for a cluster that has no worker.
+_UNSEEN = (
+    "A Dask worker cannot see the scratch folder. Set REGCHECK_SCRATCH to a folder that every "
+    "worker has at the same path."
+)
 
 
 @dataclass(frozen=True)
@@ -46,24 +51,41 @@ def _on_cluster(address: str, jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
     def result(future: Any) -> Any:
         while True:
             try:
-                return future.result(timeout=_PATIENCE)
+                return future.result(timeout=1)
             except TimeoutError:
-                client.wait_for_workers(1, timeout=_PATIENCE)
+                _await_workers(client)
 
     try:
-        ahead = 3 * max(sum(client.nthreads().values()), 1)
+        ahead = 3 * _await_workers(client)
         yield from _in_order(jobs, partial(client.submit, pure=False), result, ahead)
     except FileNotFoundError:
-        raise ConfigurationError(
-            "A Dask worker cannot see the scratch folder. Set REGCHECK_SCRATCH to a folder that "
-            "every worker has at the same path."
-        ) from None
-    except (KilledWorker, CancelledError, OSError) as error:
-        _client.cache_clear()
+        raise ConfigurationError(_UNSEEN) from None
+    except KilledWorker:
         raise RegcheckError(
-            f"The Dask cluster could not finish the check ({type(error).__name__}). See whether "
-            "it has workers, with enough memory, and check again."
+            "Several Dask workers died on the same block. Give them more memory."
         ) from None
+    except (CancelledError, OSError):
+        _client.cache_clear()
+        raise RegcheckError(f"The connection to the Dask scheduler at {address} broke.") from None
+
+
+def _await_workers(client: Any) -> int:
+    """Their number of threads."""
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE)
+    except TimeoutError:
+        raise RegcheckError(f"The Dask cluster has had no worker for {_PATIENCE} s.") from None
+    return max(sum(client.nthreads().values()), 1)
+
+
+def workers_that_see(address: str, path: Path) -> int:
+    """Raises an error unless that is all of a cluster's workers."""
+    client = _client(address)
+    _await_workers(client)
+    seen = client.run(os.path.exists, os.fspath(path))
+    if not all(seen.values()):
+        raise ConfigurationError(_UNSEEN)
+    return len(seen)
 
 
 @cache
@@ -71,11 +93,13 @@ def _client(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise ConfigurationError("A Dask cluster needs the extra: pip install '.[dask]'") from None
+        raise ConfigurationError(
+            "A Dask cluster needs the extra: pip install 'regcheck[dask]'"
+        ) from None
     try:
         return Client(address, timeout=_PATIENCE, set_as_default=False)
     except (OSError, ValueError):
-        raise RegcheckError("No Dask scheduler answers at REGCHECK_DASK_ADDRESS.") from None
+        raise RegcheckError(f"No Dask scheduler answers at {address}.") from None
 
 
 def _in_order(

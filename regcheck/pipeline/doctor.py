@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +16,12 @@ from regcheck.credentials import reveal
 from regcheck.errors import RegcheckError
 from regcheck.intake.files import without_secrets
 from regcheck.intake.queries import run_query
+from regcheck.intake.scratch import Folder
+from regcheck.intake.workers import workers_that_see
 from regcheck.pipeline.models import Model
 from regcheck.pipeline.monitor import lateness, list_files
 from regcheck.pipeline.overview import all_channels
+from regcheck.settings import Settings
 from regcheck.store import outbox
 from regcheck.store.database import Store, revision_of
 
@@ -40,6 +44,7 @@ def examine() -> Iterator[Symptom]:
         return
     yield Symptom("store", True, f"{store.engine.dialect.name}, open for writing")
     yield Symptom("migrations", True, f"up to date, at {revision}")
+    yield _symptom("scratch", partial(_scratch, store.settings))
     yield _symptom("Prefect", _prefect)
     for model in Model.every(store):
         yield _symptom(f"model {model.name}", partial(_model, model))
@@ -58,6 +63,17 @@ def _symptom(part: str, probe: Callable[[], str]) -> Symptom:
         return Symptom(part, True, probe())
     except RegcheckError as error:
         return Symptom(part, False, str(error))
+
+
+def _scratch(settings: Settings) -> str:
+    folder = Folder(settings.scratch_root)
+    room = (
+        f"{shutil.disk_usage(folder.path).free / 1e9:,.0f} GB are free in {settings.scratch_root}"
+    )
+    if settings.dask_address is None:
+        return room
+    seeing = workers_that_see(settings.dask_address, folder.path)
+    return f"{room}, which Dask's {count(seeing, 'worker')} can see"
 
 
 def _prefect() -> str:

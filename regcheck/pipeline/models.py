@@ -66,8 +66,7 @@ class Model:
 
     @property
     def scratch(self) -> Path:
-        settings = self.store.settings
-        return settings.scratch or settings.home / "scratch"
+        return self.store.settings.scratch_root
 
     def channels(self, severity: str) -> list[str]:
         """The references of those that get an alert of this severity."""
@@ -124,11 +123,11 @@ class Model:
     def reference(self) -> Delivery:
         return self.stored(self.version.reference_name, self.version.reference_sha256)
 
-    def released_table(self, release: Release) -> Table:
+    def released(self, release: Release) -> Cut:
         from regcheck.intake.options import ReadOptions
 
         options = ReadOptions(**release.manifest["released"]["read"])
-        return self.read(self.stored(release.name, release.sha256), options)
+        return self.stored(release.name, release.sha256).cut(self.baseline.setup.columns, options)
 
     def stored(self, name: str, sha256: str) -> Delivery:
         with self.store.reading() as connection:

@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from regcheck.checks import sampling
 from regcheck.checks.baseline import Baseline, fit_baseline
 from regcheck.checks.batch import as_names, check_cells
 from regcheck.checks.deployed import load_estimator
@@ -17,9 +18,10 @@ from regcheck.checks.results import FourPartRecord, Verdict
 from regcheck.checks.variance import VarianceModel
 from regcheck.credentials import reveal
 from regcheck.errors import ConfigurationError, DecisionError
-from regcheck.intake.files import Delivery, fetch
+from regcheck.intake.files import Cut, Delivery, fetch
 from regcheck.intake.queries import run_query
 from regcheck.intake.schema import Schema
+from regcheck.intake.stacks import every_row
 from regcheck.intake.table import Table
 from regcheck.intake.yaml_text import read_text
 from regcheck.models.formula import parse_formula
@@ -165,7 +167,9 @@ def rebaseline(store: Store, name: str, run_ids: Sequence[str], by: str, reason:
     model = Model.load(store, name)
     frames: list[pd.DataFrame] = []
     for run, release in _accepted(model, run_ids):
-        table = model.released_table(release) if release else Original(model, run).cut.whole()
+        table = _to_learn_from(
+            model, model.released(release) if release else Original(model, run).cut
+        )
         rows = _understood(model, table)
         frames.append(rows.assign(**{_RUN_COLUMN: f"{len(frames) + 1:05} {run.id}"}))
     if not frames:
@@ -217,6 +221,17 @@ def adopt(
         _successor(model, reference, by, record.change, changes), record=asdict(record)
     )
     return _add(store, version, reference, model.baseline.setup.schema, _regressor_of(model))
+
+
+def _to_learn_from(model: Model, cut: Cut) -> Table:
+    """A large batch gives an even sample, as it does to the search for patterns."""
+    if (stack := model.stack(cut)) is None:
+        return cut.whole()
+    most = sampling.rows_at_once(cut.pieces.width)
+    if stack.n_rows <= most:
+        return every_row(stack).table
+    share = min(sampling.SAMPLE_ROWS, most) / stack.n_rows
+    return stack.select(sampling.even_runs(stack.n_rows, share)).table
 
 
 def _regressor_of(model: Model) -> Any:

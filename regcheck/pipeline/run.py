@@ -86,7 +86,7 @@ class Checked:
 
     def _table(self) -> Table:
         if self.release is not None:
-            return self.model.released_table(self.release)
+            return self.model.released(self.release).whole()
         if not self.may_load:
             raise DataError(
                 f"Run {self.run.id} is {self.result.verdict}, so it has no rows to load."
@@ -103,25 +103,19 @@ def check_batch(
     """
     model = Model.load(store, name)
     reading = ReadOptions.model_validate(model.registration.read.model_dump() | (options or {}))
+    if isinstance(source, pd.DataFrame):
+        source = Delivery.of_frame(source, "frame", model.scratch)
+    elif isinstance(source, Query):  # One that fails has delivered no batch, and so makes no run.
+        rows = run_query(reveal(source.database), source.query, name, scratch=model.scratch)
+        source = rows.delivery(f"{name}-query")
     try:
-        delivery = _delivered(model, source)
+        delivery = source if isinstance(source, Delivery) else fetch(source, model.scratch)
     except DataError as error:
         report = unreadable(str(error), model.registration.formula, model.registration.policy)
         # The error stands in for the bytes, so that each missing file is a run of its own.
-        notice = Delivery(
-            f"{name}-query" if isinstance(source, Query) else name_of(source), str(error).encode()
-        )
+        notice = Delivery(name_of(source), str(error).encode())
         return _record(model, notice, reading, report, None)
     return check_delivery(model, delivery, reading)
-
-
-def _delivered(model: Model, source: Source) -> Delivery:
-    if isinstance(source, pd.DataFrame):
-        return Delivery.of_frame(source, "frame", model.scratch)
-    if isinstance(source, Query):
-        rows = run_query(reveal(source.database), source.query, model.name, scratch=model.scratch)
-        return rows.delivery(f"{model.name}-query")
-    return source if isinstance(source, Delivery) else fetch(source, model.scratch)
 
 
 def check_delivery(

@@ -99,7 +99,7 @@ def progress(doing: str, *, always: bool = False) -> Iterator[None]:
             def show(done: int, total: int) -> None:
                 nonlocal passes
                 passes += done == 1
-                status.update(plain(f"{doing}: pass {passes}, block {done:,} of {total:,}"))
+                status.update(plain(f"{doing}: step {passes}, block {done:,} of {total:,}"))
 
             with listening(show):
                 yield

@@ -92,7 +92,9 @@ def _engine(url: sa.URL) -> sa.Engine:
             url, hide_parameters=True, pool_pre_ping=True, connect_args={"connect_timeout": 10}
         )
     except ImportError:
-        raise ConfigurationError("PostgreSQL needs the extra: pip install '.[postgres]'") from None
+        raise ConfigurationError(
+            "PostgreSQL needs the extra: pip install 'regcheck[postgres]'"
+        ) from None
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _: Any) -> None:

@@ -18,7 +18,7 @@ def shops(n_rows, seed):
     """With a shop that has one row in 400, and so about 50 in a sample."""
     rng, table = np.random.default_rng(100 + seed), sales(n_rows, seed)
     return table.assign(
-        shop=rng.choice(["big", "small", "tiny"], n_rows, p=[0.7, 0.2975, 0.0025]),
+        shop=rng.choice(["big", "small", "tiny"], n_rows, p=[0.9, 0.0975, 0.0025]),
         weight=rng.uniform(0.5, 2, n_rows),
     )
 
@@ -45,6 +45,7 @@ FAULTS = {
     "slope": (lambda t: plus(odd(t), -t["size"]), [("slope", "size")]),
     "bend": (lambda t: plus(odd(t), -((t["size"] - 70) ** 2) / 200), [("curvature", "size")]),
     "group": (lambda t: plus(odd(t), -60 * (t["supplier"] < "C")), [("group", "supplier")]),
+    "a level far off": (lambda t: plus(odd(t), -60 * (t["shop"] == "small")), [("group", "shop")]),
     "rare group": (lambda t: plus(t, 4 * (t["shop"] == "tiny")), [("group", "shop")]),
     "fan": (lambda t: plus(mistyped(t, SLIPS), noise(t) * t["age"] / 4), [("spread", "age")]),
     "bands": (lambda t: plus(mistyped(t, SLIPS), 100 * (noise(t) > 0)), [("bands",)]),

@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sqlite3
 import tracemalloc
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from regcheck.pipeline.models import Model
 from regcheck.pipeline.run import check_batch
 from regcheck.progress import listening
 from regcheck.store.database import Store, parse_url
-from tests.processes import free_port
+from tests.processes import free_port, wait_for
 from tests.samples import SALES_MODEL, assert_same, mistyped, sales
 
 N_ROWS = 9_000
@@ -122,7 +123,22 @@ def test_a_querys_rows_are_streamed(model, cli, in_blocks, either_database, requ
     expected = model.baseline.check(table).to_dict()
     assert_same({part: found[part] for part in expected}, expected)
     assert cli(*call, "--json", status=3).json["repeat"]
-    assert "never stored" in cli("check", "sales", url, "--query", "SELECT 1", status=2).text
+
+
+def test_a_query_that_fails_makes_no_run_and_says_whether_to_retry(model, cli, monkeypatch):
+    sqlite3.connect("source.db").close()
+    monkeypatch.setenv("SOURCE", "sqlite:///source.db")
+    monkeypatch.setenv("GONE", "sqlite:///gone.db")
+
+    for source, query, status, message in (
+        ("env:GONE", ["--query", "SELECT 1"], 1, "unable to open"),
+        ("env:SOURCE", ["--query", "SELECT * FROM typo"], 2, "no such table"),
+        ("env:SOURCE", [], 2, "give --query"),
+        ("sqlite:///source.db", ["--query", "SELECT 1"], 2, "env:NAME"),
+    ):
+        assert message in cli("check", "sales", source, *query, status=status).text
+
+    assert len(cli("runs", "--json").json) == 1
 
 
 @pytest.mark.parametrize("name", ["a.csv", "european.csv", "a.parquet"])
@@ -242,6 +258,28 @@ def test_dask_gives_the_result_of_one_process_even_if_a_worker_is_killed(model, 
     assert sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 20
 
 
+def test_a_cluster_without_workers_says_so(model, cli, in_blocks, cluster, monkeypatch):
+    assert "2 workers can see" in cli("doctor").text
+    in_blocks(3_000)
+    monkeypatch.setattr("regcheck.intake.workers._PATIENCE", 1)
+    cluster.cluster.scale(0)
+    wait_for(lambda: not cluster.nthreads())
+
+    assert "has had no worker" in cli("check", "sales", save(faulty(), "a.csv"), status=1).text
+
+
+def test_a_new_baseline_is_learnt_from_a_sample_of_a_large_batch(model, cli, in_blocks):
+    table = ledger(N_ROWS, 2)
+    in_blocks(3_000)
+    cli("check", "sales", save(table.assign(price=table["price"] + 1.5), "a.parquet"))
+
+    cli("rebaseline", "sales", "--reason", "a new price list", *SIGNED)
+
+    fit = Model.load(model.store, "sales").baseline.fit
+    assert fit.df_residual == pytest.approx(3_000, rel=0.05)
+    assert fit.coefficients["Intercept"] == pytest.approx(61.5, abs=0.7)
+
+
 def test_a_cluster_that_does_not_answer_stores_no_verdict(model, cli, in_blocks, monkeypatch):
     in_blocks(3_000)
     monkeypatch.setattr("regcheck.intake.workers._PATIENCE", 1)
@@ -250,6 +288,7 @@ def test_a_cluster_that_does_not_answer_stores_no_verdict(model, cli, in_blocks,
     outcome = cli("check", "sales", save(faulty(), "a.csv"), status=1)
 
     assert "No Dask scheduler answers" in outcome.text
+    assert "No Dask scheduler answers" in cli("doctor", status=1).text
     assert [run["purpose"] for run in cli("runs", "--json").json] == ["reference"]
 
 

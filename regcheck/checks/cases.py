@@ -17,7 +17,7 @@ from regcheck.checks.units import count, listed
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import LARGEST_VALUE, Obstacle
 from regcheck.models.levels import label
-from regcheck.stats.arrays import Mask, Positions
+from regcheck.stats.arrays import NO_ROWS, Mask, Positions, merged
 
 _COINCIDENCE = 1e-3  # Records must share a level less often than this by chance to be grouped.
 _LONGEST_QUOTE = 60
@@ -88,7 +88,7 @@ def queued_rows(batch: Batch) -> dict[str, Positions]:
     grounds: dict[str, Positions] = {}
     for columns, rule, rows in found:
         ground = f"{listed(columns) or 'the row'} {rule}"
-        grounds[ground] = np.union1d(grounds[ground], rows) if ground in grounds else rows
+        grounds[ground] = merged([grounds.get(ground, NO_ROWS), rows])
     return grounds
 
 
@@ -147,7 +147,7 @@ def build_cases(
         for name in flag.columns:
             shown.setdefault(name, []).append(flag.rows)
     for name, parts in shown.items():
-        own = np.unique(np.concatenate(parts))
+        own = merged(parts)
         for row, cell in zip(own.tolist(), canonical(validated, name, own), strict=True):
             values[row][name] = cell
 

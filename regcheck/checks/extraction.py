@@ -9,7 +9,7 @@ them, with counts and refits from the whole.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from operator import attrgetter
@@ -31,14 +31,13 @@ from regcheck.errors import DataError
 from regcheck.intake.stacks import Stack, typed_rows
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Encoded, Encoder
-from regcheck.stats.arrays import Positions, found_in
+from regcheck.stats.arrays import NO_ROWS, Positions, found_in, merged
 from regcheck.stats.passes import Blocks
 
 T = TypeVar("T")
 
 MOST_CASES = 1_000_000
 _MOST_SWEEPS = 3
-_NO_ROWS = np.zeros(0, np.intp)
 
 
 class TooManyCasesError(DataError):
@@ -82,14 +81,14 @@ class Extraction:
         self.analyse = partial(
             analyse, knowledge=knowledge, standards=standards, false_cases=false_cases
         )
-        self.census, self.flagged = Census(), _NO_ROWS
+        self.census, self.flagged = Census(), NO_ROWS
 
     def run(self) -> tuple[Batch, Analysis | None]:
         batches, stack = self.batches, self.batches.stack
         self._take_census()
         most = sampling.rows_at_once(len(stack.head.table.frame.columns))
         if self.census.fitted <= most:
-            fitted = _joined(batches.each(lambda batch: batch.encoded.places))
+            fitted = merged(batches.each(lambda batch: batch.encoded.places))
             batch = self._batch(fitted)
             return batch, self.analyse(batch) if batch.n_rows else None
 
@@ -97,20 +96,20 @@ class Extraction:
         size = min(sampling.SAMPLE_ROWS * (2 if batches.setup.family else 1), most)
         share = size / self.census.fitted
         runs = sampling.even_runs(self.census.received, share)
-        even = _joined(batches.each(partial(_fitted_among, runs)))
+        even = merged(batches.each(partial(_fitted_among, runs)))
         batch = self._batch(even, even, even)
         analysis = self.analyse(batch)
-        searched, judged = even, _NO_ROWS
+        searched, judged = even, NO_ROWS
         for _ in range(_MOST_SWEEPS):
             causes, swept = _causes(analysis), self._sweep(analysis)
             added = [searched, _around_step(analysis)]
             if chances := swept.chances(share, size):
                 added += batches.each_fitted(partial(rows_by_chance, self.knowledge, chances))
             # Rows that were picked for their residuals would mislead the search.
-            searched = np.unique(_joined(added))
-            judged = np.unique(_joined([judged, swept.doubtful, swept.weighty]))
+            searched = merged(added)
+            judged = merged([judged, swept.doubtful, swept.weighty])
             del batch, analysis  # Their memory is needed for the next.
-            batch = self._batch(np.union1d(searched, judged), even, searched, swept)
+            batch = self._batch(merged([searched, judged]), even, searched, swept)
             analysis = self.analyse(batch)
             # The added rows can show a new pattern, against which other rows then stand out.
             if _causes(analysis) == causes:
@@ -124,14 +123,14 @@ class Extraction:
 
     def _take_census(self) -> None:
         grounds: Counter[str] = Counter()
-        flagged = [_NO_ROWS]
+        flagged = [NO_ROWS]
         for census, rows, own in self.batches.each(_counted):
             self.census += census
             grounds += own
             flagged.append(rows)
             if sum(map(len, flagged)) > MOST_CASES:
                 raise TooManyCasesError(grounds.most_common(1)[0][0])
-        self.flagged = _joined(flagged)
+        self.flagged = merged(flagged)
 
     def _sweep(self, analysis: Analysis) -> Swept:
         total = None
@@ -150,7 +149,7 @@ class Extraction:
         swept: Swept | None = None,
     ) -> Batch:
         """These rows and the flagged ones. Without `even` rows, they are all that can be fitted."""
-        positions = np.union1d(positions, self.flagged)
+        positions = merged([positions, self.flagged])
         validated = self._spelt.beside(typed_rows(self.batches.stack, positions))
         batches, sample = self.batches, None
         blocks: Blocks[Encoded] | None = None
@@ -166,18 +165,18 @@ def rows_breaking_rules(stack: Stack) -> Positions:
     """Or no rows, if they are too many to queue."""
 
     def own(block: Validated) -> Positions:
-        return block.table.in_batch(np.unique(_joined(v.rows for v in block.violations)))
+        return block.table.in_batch(merged(v.rows for v in block.violations))
 
-    rows = _NO_ROWS
+    rows = NO_ROWS
     for more in stack.each(own):
         if len(rows := np.append(rows, more)) > MOST_CASES:
-            return _NO_ROWS
+            return NO_ROWS
     return rows
 
 
 def _counted(batch: Batch) -> tuple[Census, Positions, Counter[str]]:
     grounds = queued_rows(batch)
-    rows = batch.validated.table.in_batch(np.unique(_joined(grounds.values())))
+    rows = batch.validated.table.in_batch(merged(grounds.values()))
     return batch.census, rows, Counter({ground: len(own) for ground, own in grounds.items()})
 
 
@@ -186,15 +185,11 @@ def _fitted_among(positions: Positions, batch: Batch) -> Positions:
     return places[found_in(places, positions)]
 
 
-def _joined(parts: Iterable[Positions]) -> Positions:
-    return np.concatenate([_NO_ROWS, *parts])
-
-
 def _around_step(analysis: Analysis) -> Positions:
     """A step that a sample shows may lie anywhere in the gap before it."""
     search = analysis.sorted.search
     if search.step is None:
-        return _NO_ROWS
+        return NO_ROWS
     counted = search.residuals.row_numbers[search.counted]
     return np.arange(counted[counted < search.step].max() + 1, search.step)
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import mode
 
-import numpy as np
 from scipy import special
 
 from regcheck.checks.advice import finding
@@ -25,6 +24,7 @@ from regcheck.checks.units import Units, count, listed
 from regcheck.intake.validation import Validated
 from regcheck.models.encoding import Obstacle
 from regcheck.models.linear_model import trouble_with
+from regcheck.stats.arrays import merged
 from regcheck.stats.fit import in_aliases
 from regcheck.stats.glm import GlmFit
 from regcheck.stats.least_squares import Solution
@@ -105,7 +105,7 @@ def on_flags(flags: Sequence[Flag], n_received: int, policy: Policy) -> Iterator
     for cause, reason, tolerated, phrase in grounds:
         own = sorted((f for f in flags if f.cause is cause), key=lambda flag: -len(flag.rows))
         if own:
-            n_rows = len(np.unique(np.concatenate([flag.rows for flag in own])))
+            n_rows = len(merged(flag.rows for flag in own))
             parts = [f.ground + f" ({len(f.rows):,})" * (len(own) > 1) for f in own]
             text = f"{count(n_rows, 'record')} {phrase}: {listed(parts, 4)}."
             columns = dict.fromkeys(name for flag in own for name in flag.columns)

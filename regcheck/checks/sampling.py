@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regcheck.stats.arrays import Mask, Positions, Vector
+from regcheck.stats.arrays import Mask, Positions, Vector, merged
 
 MOST_ROWS = 1_000_000  # A batch with more, or with more cells, is checked in blocks.
 MOST_CELLS = 24_000_000
@@ -50,7 +50,7 @@ def even_runs(n_rows: int, share: float) -> Positions:
     lengths = np.diff(edges)[:, None]
     offsets = np.random.default_rng(0).integers(lengths)
     # A run wraps around within its stretch, so that every row has the same chance.
-    return np.unique(edges[:-1, None] + (offsets + np.arange(_RUN)) % lengths)
+    return merged([np.ravel(edges[:-1, None] + (offsets + np.arange(_RUN)) % lengths)])
 
 
 def lots(positions: Positions) -> Vector:

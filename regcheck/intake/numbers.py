@@ -128,10 +128,12 @@ def finite(values: Vector, present: Mask) -> Numbers:
 
 def _plain_clues(text: pa.ChunkedArray, values: Vector) -> Clues:
     """What `_votes` would find among bare numbers, at a fraction of its cost."""
-    points = pc.find_substring(text, ".").fill_null(-1).to_numpy()
-    lengths, sizes = pc.binary_length(text).fill_null(0).to_numpy(), np.abs(values)
+    points = pc.find_substring(text, ".").to_numpy()
     dotted = points >= 0
-    either = int(np.count_nonzero(dotted & (lengths - points == 4) & (sizes >= 1) & (sizes < 1000)))
+    sizes = np.abs(
+        values[np.flatnonzero(dotted & (pc.binary_length(text).to_numpy() - points == 4))]
+    )
+    either = int(np.count_nonzero((sizes >= 1) & (sizes < 1000)))
     return Clues(Counter({".": int(np.count_nonzero(dotted)) - either}), either > 0, plain=True)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from regcheck.intake.workers import Workers
-from regcheck.stats.arrays import Positions
+from regcheck.stats.arrays import NO_ROWS, Positions
 
 HASHES_AT_ONCE = 2**22
 
@@ -46,7 +46,7 @@ def sharing_a_hash(
     """
     n_ranges = n_rows // HASHES_AT_ONCE + 1
     edges = [2**64 * j // n_ranges for j in range(n_ranges + 1)]
-    found: Positions = np.zeros(0, np.intp)
+    found: Positions = NO_ROWS
     jobs = [partial(_in_range, files, edges[j], edges[j + 1] - 1) for j in range(n_ranges)]
     for rows in workers.run(jobs):
         found = np.append(found, rows)
@@ -65,5 +65,5 @@ def _in_range(files: Sequence[tuple[Path, int]], low: int, high: int) -> Positio
     ordered = np.sort(np.concatenate(hashes))
     recurring = ordered[1:][ordered[1:] == ordered[:-1]]
     if not len(recurring):
-        return np.zeros(0, np.intp)
+        return NO_ROWS
     return np.concatenate(positions)[pd.Index(np.concatenate(hashes)).isin(recurring)]

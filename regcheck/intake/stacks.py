@@ -14,7 +14,7 @@ from regcheck.intake.schema import Schema
 from regcheck.intake.table import concatenated, rows_in_a_block
 from regcheck.intake.validation import Validated, unique_rules
 from regcheck.intake.workers import Workers
-from regcheck.stats.arrays import Positions, found_in
+from regcheck.stats.arrays import NO_ROWS, Positions, found_in
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class MemoryStack:
 
     @property
     def head(self) -> Validated:
-        return self.validated.take(np.zeros(0, np.intp))
+        return self.validated.take(NO_ROWS)
 
     @property
     def n_rows(self) -> int:
@@ -105,7 +105,7 @@ def rows_sharing(
         shared = [own.isin(values) for own, values in zip(values_of(block), wanted, strict=True)]
         return block.table.in_batch(np.flatnonzero(np.any(shared, axis=0)))
 
-    return np.concatenate(list(stack.each(among))) if wanted else np.zeros(0, np.intp)
+    return np.concatenate(list(stack.each(among))) if wanted else NO_ROWS
 
 
 def _taken(positions: Positions, block: Validated) -> Validated:

@@ -25,7 +25,7 @@ from regcheck.intake.stacks import typed_rows
 from regcheck.intake.table import Table
 from regcheck.intake.validation import UniqueRule, Validated, Violation, repeated, unique_rules
 from regcheck.intake.workers import Workers
-from regcheck.stats.arrays import Positions, found_in
+from regcheck.stats.arrays import NO_ROWS, Positions, found_in, merged
 
 T = TypeVar("T")
 Reader = Callable[[BinaryIO], Iterator[Table]]
@@ -44,13 +44,13 @@ class Rules:
 
     def witnesses(self, validated: Validated) -> Positions:
         """Rows that stand for all the others under a rule on a column's set of values."""
-        rows = [np.zeros(0, np.intp)]
+        rows = []
         for name, values in validated.columns.items():
             for check in getattr(self.schema.rules.columns.get(name), "checks", ()):
                 if check.name == "unique_values_eq":
                     most = len(check.statistics["values"]) + 2
                     rows.append(np.flatnonzero(~values.duplicated() & values.notna())[:most])
-        return np.unique(np.concatenate(rows))
+        return merged(rows)
 
 
 class FileStack:
@@ -72,7 +72,7 @@ class FileStack:
 
     @cached_property
     def head(self) -> Validated:
-        return self.select(np.zeros(0, np.intp))
+        return self.select(NO_ROWS)
 
     @property
     def n_rows(self) -> int:
@@ -86,7 +86,7 @@ class FileStack:
 
         A repeated value is seen only if all the rows that share it are selected.
         """
-        rows = np.union1d(positions, self._witnesses)
+        rows = merged([positions, self._witnesses])
         jobs = []
         for piece, blocks in groupby(self._blocks, lambda block: block.piece):
             own = list(blocks)
@@ -168,8 +168,8 @@ class _Block:
     @classmethod
     def save(cls, validated: Validated, rules: Rules, folder: Path, piece: int) -> _Block:
         """Each attempt gets a name of its own, so one that is cut short harms no other."""
-        n_rows, none = len(validated.table), np.zeros(0, np.intp)
-        violations = tuple(replace(violation, rows=none) for violation in validated.violations)
+        n_rows = len(validated.table)
+        violations = tuple(replace(violation, rows=NO_ROWS) for violation in validated.violations)
         block = cls(folder / uuid.uuid4().hex, piece, n_rows, tuple(validated.columns), violations)
         arrays = [
             pa.array(column.to_numpy() if column.dtype == "float64" else column)
@@ -231,7 +231,7 @@ def _save(
         for table in reader(stream):
             validated = rules.validate(replace(table, readings=readings))
             block = _Block.save(validated, rules, folder, piece)
-            empty, witnesses = table.take(np.zeros(0, np.intp)), rules.witnesses(validated)
+            empty, witnesses = table.take(NO_ROWS), rules.witnesses(validated)
             seen.append(
                 _Seen(
                     block, empty, validated.clues, validated.readings, validated.respelt, witnesses

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from regcheck.intake.table import Table
 
 SITE_CHANNEL = "env:REGCHECK_ALERT_URL"
-_MOST_BYTES_AT_ONCE = 2**27  # As text in memory, cells take about twice their size in the file.
+_MOST_BYTES_AT_ONCE = 200_000_000  # Reading and checking at once takes about six times this.
 
 
 @dataclass(frozen=True, eq=False)

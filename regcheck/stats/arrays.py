@@ -1,6 +1,6 @@
 """Array types, and the blocks of rows in which they are processed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ Mask = Annotated[
 Positions = NDArray[np.intp]
 Rows = slice | Positions
 
+NO_ROWS: Positions = np.zeros(0, np.intp)
 EPSILON = float(np.finfo(np.float64).eps)
 _BLOCK_CELLS = 2**18  # 2 MB of doubles: few enough for the cache, and enough for threads to gain.
 
@@ -38,6 +39,16 @@ def sample_of(rows: Positions, size: int) -> Positions:
     if len(rows) <= size:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), size, replace=False))]
+
+
+def merged(parts: Iterable[Positions]) -> Positions:
+    """Each position once, in rising order. `np.unique` hashes them, which is 100 times as slow.
+
+    >>> merged([np.array([1, 5]), np.array([0, 5])])
+    array([0, 1, 5])
+    """
+    rows = np.sort(np.concatenate([NO_ROWS, *parts]), kind="stable")
+    return rows[np.diff(rows, prepend=-1) > 0]
 
 
 def found_in(rows: Positions, wanted: Positions) -> Positions:

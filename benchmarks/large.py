@@ -106,6 +106,18 @@ def agreement(found, expected):
 
 SOURCES = {"parquet": as_parquet, "csv": as_csv, "sql": as_sql, "dask": as_dask}
 
+
+def timed(source, n_rows):
+    """In a store of its own, where the batch is new."""
+    shutil.copytree("registered", "run")
+    try:
+        with SOURCES[source](n_rows) as batch, patch.dict(os.environ, REGCHECK_HOME="run"):
+            os.sync()
+            return process(*REGCHECK, "check", "model", *batch, "--json")
+    finally:
+        shutil.rmtree("run")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sources", nargs="*", default=list(SOURCES))
@@ -120,12 +132,8 @@ if __name__ == "__main__":
         model = ("--reference", "reference.parquet", "--formula", formula_of(reference))
         process(*REGCHECK, "register", "model", *model, "--key", "id")
         for rows in args.rows:
-            expected = all_at_once(rows)
-            for name in args.sources:
-                shutil.copytree("registered", "run")
-                with SOURCES[name](rows) as batch, patch.dict(os.environ, REGCHECK_HOME="run"):
-                    os.sync()
-                    seconds, peak, out = process(*REGCHECK, "check", "model", *batch, "--json")
+            runs = {name: timed(name, rows) for name in args.sources}
+            expected = all_at_once(rows)  # Last, as it empties the file cache.
+            for name, (seconds, peak, out) in runs.items():
                 note = f"{peak:.2f} GB; {agreement(json.loads(out), expected)}"
                 show(f"regcheck check, {name}, {rows:,} rows by 20", seconds, note)
-                shutil.rmtree("run")

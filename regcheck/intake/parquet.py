@@ -71,7 +71,7 @@ def _roomy(column: pa.Field) -> pa.Field:
 @contextmanager
 def _opened(stream: BinaryIO) -> Iterator[parquet.ParquetFile]:
     try:
-        file = parquet.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+        file = parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False)
         require_width(len(file.schema_arrow))
         yield file
     except (pa.ArrowException, OSError):

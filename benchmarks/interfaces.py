@@ -7,6 +7,7 @@ import argparse
 import io
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
@@ -137,8 +138,11 @@ def flow(rscript):
         from regcheck.flows import gate  # Prefect reads its settings on import.
 
         gated = best(lambda: gate("flow", next(files)), 5)
+        script = f"from regcheck.flows import gate; gate('flow', '{next(files)}')"
+        fresh, peak, _ = process(sys.executable, "-c", script)
     show("check_batch of a CSV file, 2,000 rows", plain)
     show("the same through the Prefect gate", gated)
+    show("the same in a new process, as on a worker", fresh, f"{peak:.1f} GB")
 
 
 WORKS = {work.__name__: work for work in (glm, command, wide, features, desk, flow)}

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sqlite3
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -12,18 +13,21 @@ import pandas as pd
 import psutil
 import pytest
 import sqlalchemy as sa
-from distributed import Client, LocalCluster
+from distributed import Client
 
+from regcheck.intake import workers
 from regcheck.intake.files import fetch
 from regcheck.intake.streaming import FileStack
 from regcheck.pipeline.models import Model
 from regcheck.pipeline.run import check_batch
 from regcheck.progress import listening
 from regcheck.store.database import Store, parse_url
-from tests.processes import free_port, wait_for
+from tests.processes import environment, free_port, running
 from tests.samples import SALES_MODEL, assert_same, mistyped, sales
 
 N_ROWS = 9_000
+DASK = (sys.executable, "-m", "dask")
+LOOPBACK = ("--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0")
 SIGNED = ("--by", "ana")
 SCHEMA = """
 columns:
@@ -216,29 +220,41 @@ def test_memory_does_not_grow_with_the_rows(model, in_blocks):
 
 
 @pytest.fixture
-def cluster(monkeypatch, tmp_path):
+def scheduler(monkeypatch):
+    """Started as the manual says. Gives its address."""
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    monkeypatch.setenv("REGCHECK_DASK_ADDRESS", address)
+    with running([*DASK, "scheduler", "--port", str(port), *LOOPBACK], "dask.log", environment()):
+        client = workers._client(address)
+        yield address
+        client.close()
+        workers._client.cache_clear()
+
+
+@pytest.fixture
+def cluster(scheduler):
+    command = [*DASK, "worker", scheduler, "--nworkers", "2", "--nthreads", "1", *LOOPBACK]
     with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            local_directory=str(tmp_path / "dask"),
-        ) as local,
-        Client(local, set_as_default=False) as client,
+        running([*command, "--local-directory", "dask"], "workers.log", environment()),
+        Client(scheduler, set_as_default=False) as client,
     ):
-        monkeypatch.setenv("REGCHECK_DASK_ADDRESS", local.scheduler_address)
+        client.wait_for_workers(2, timeout=60)
         yield client
 
 
-def test_dask_gives_the_result_of_one_process_even_if_a_worker_is_killed(model, in_blocks, cluster):
+def test_dask_gives_the_result_of_one_process_even_if_a_worker_is_killed(
+    model, cli, in_blocks, cluster
+):
+    assert "2 workers can see" in cli("doctor").text
     in_blocks(3_000)
     name = save(faulty(), "a.csv")
+    assert model.store.settings.dask_address is None
     alone = model.check(fetch(name, model.scratch), model.registration.read).to_dict()
     processes, passes, killed = cluster.run(os.getpid), [], []
     assert all(
         connection.laddr.ip == "127.0.0.1"
-        for pid in (os.getpid(), *processes.values())
+        for pid in (cluster.run_on_scheduler(os.getpid), *processes.values())
         for connection in psutil.Process(pid).net_connections()
     )
 
@@ -258,12 +274,9 @@ def test_dask_gives_the_result_of_one_process_even_if_a_worker_is_killed(model, 
     assert sum(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 20
 
 
-def test_a_cluster_without_workers_says_so(model, cli, in_blocks, cluster, monkeypatch):
-    assert "2 workers can see" in cli("doctor").text
+def test_a_cluster_without_workers_says_so(model, cli, in_blocks, scheduler, monkeypatch):
     in_blocks(3_000)
     monkeypatch.setattr("regcheck.intake.workers._PATIENCE", 1)
-    cluster.cluster.scale(0)
-    wait_for(lambda: not cluster.nthreads())
 
     assert "has had no worker" in cli("check", "sales", save(faulty(), "a.csv"), status=1).text
 

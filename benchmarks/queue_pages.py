@@ -8,13 +8,13 @@ Set REGCHECK_DATABASE_URL to an empty PostgreSQL database to time that in place 
 import os
 import re
 import tempfile
-import timeit
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import sqlalchemy as sa
 from fastapi.testclient import TestClient
+from measuring import best
 from speed import formula_of, make_table
 
 from regcheck.cli import main
@@ -77,7 +77,7 @@ def time_pages(client, last_run):
         def fetch():
             client.get(url, follow_redirects=False).raise_for_status()
 
-        return 1000 * min(timeit.repeat(fetch, number=1, repeat=5))
+        return 1000 * best(fetch, 5)
 
     return {name: milliseconds(url) for name, url in pages.items()}
 

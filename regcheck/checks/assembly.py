@@ -151,16 +151,19 @@ def unreadable(cause: str, formula: str, policy: Policy, index: pd.Index | None 
     index = pd.RangeIndex(0) if index is None else index
     ruling = gate.unchecked("schema", (), cause, "The batch could not be read.")
     advice = "The run's report gives the cause. Mend the file or the setting, and check again."
-    ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
-    return _unjudged([ruling], [], formula, policy, Workings(index, Keys(len(index))))
+    return _refused(ruling, advice, formula, policy, index)
 
 
 def overwhelming(cause: str, formula: str, policy: Policy, n_rows: int) -> Report:
     """The report on a batch with more cases than the queue takes."""
     ruling = gate.unchecked("schema", (), cause)
     advice = "So many records share a fault that it must be mended at the source."
+    return _refused(ruling, advice, formula, policy, pd.RangeIndex(n_rows))
+
+
+def _refused(ruling: Ruling, advice: str, formula: str, policy: Policy, index: pd.Index) -> Report:
     ruling = replace(ruling, finding=replace(ruling.finding, follow_up=advice))
-    return _unjudged([ruling], [], formula, policy, Workings(pd.RangeIndex(n_rows), Keys(n_rows)))
+    return _unjudged([ruling], [], formula, policy, Workings(index, Keys(len(index))))
 
 
 def _unjudged(

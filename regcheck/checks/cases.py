@@ -15,7 +15,7 @@ from regcheck.checks.batch import Batch
 from regcheck.checks.results import Case, Suspect
 from regcheck.checks.units import count, listed
 from regcheck.intake.validation import Validated
-from regcheck.models.encoding import LARGEST_VALUE, Obstacle
+from regcheck.models.encoding import LARGEST_VALUE, Obstacle, Unfitted
 from regcheck.models.levels import label
 from regcheck.stats.arrays import NO_ROWS, Mask, Positions, merged
 
@@ -63,33 +63,34 @@ def rule_flags(validated: Validated) -> Iterator[Flag]:
 
 def obstacle_flags(batch: Batch) -> Iterator[Flag]:
     """Values that obey the schema, but that the model cannot take."""
-    for entry in batch.encoded.unfitted:
-        if entry.obstacle in _QUEUED:
-            rule = _QUEUED[entry.obstacle].format(entry.expression)
-            columns = tuple(name for name in entry.columns if name in batch.validated.cells)
-            rows = np.flatnonzero(entry.rows)
-            absurd = _absurd(batch.validated, columns, rows)
-            for cause, own, text in (
-                (Cause.RULE, rows[absurd], "is too large to be a real value"),
-                (Cause.UNSCORED, rows[~absurd], rule),
-            ):
-                if len(own):
-                    flag = _cell_flag(batch.validated, cause, columns, text, own)
-                    yield replace(flag, obstacle=entry.obstacle)
+    for entry, rule, rows in _queued_obstacles(batch):
+        columns = tuple(name for name in entry.columns if name in batch.validated.cells)
+        absurd = _absurd(batch.validated, columns, rows)
+        for cause, own, text in (
+            (Cause.RULE, rows[absurd], "is too large to be a real value"),
+            (Cause.UNSCORED, rows[~absurd], rule),
+        ):
+            if len(own):
+                flag = _cell_flag(batch.validated, cause, columns, text, own)
+                yield replace(flag, obstacle=entry.obstacle)
 
 
 def queued_rows(batch: Batch) -> dict[str, Positions]:
     """The rows that `rule_flags` and `obstacle_flags` give, by ground. It needs no cells."""
     found = [(v.columns, v.rule, v.rows) for v in batch.validated.violations]
-    for entry in batch.encoded.unfitted:
-        if entry.obstacle in _QUEUED:
-            rule = _QUEUED[entry.obstacle].format(entry.expression)
-            found.append((entry.columns, rule, np.flatnonzero(entry.rows)))
+    found += [(entry.columns, rule, rows) for entry, rule, rows in _queued_obstacles(batch)]
     grounds: dict[str, Positions] = {}
     for columns, rule, rows in found:
         ground = f"{listed(columns) or 'the row'} {rule}"
         grounds[ground] = merged([grounds.get(ground, NO_ROWS), rows])
     return grounds
+
+
+def _queued_obstacles(batch: Batch) -> Iterator[tuple[Unfitted, str, Positions]]:
+    """Each with its wording and its rows."""
+    for entry in batch.encoded.unfitted:
+        if wording := _QUEUED.get(entry.obstacle):
+            yield entry, wording.format(entry.expression), np.flatnonzero(entry.rows)
 
 
 def _absurd(validated: Validated, columns: Sequence[str], rows: Positions) -> Mask:

@@ -158,6 +158,11 @@ class View:
     def has(self, name: str) -> bool:
         return name == FITTED or name in self.table
 
+    def categorical(self) -> list[str]:
+        """The features that have levels, and that these rows have."""
+        features = self.features
+        return [n for n in features.columns if self.has(n) and not features.is_numeric(n)]
+
     def take(self, rows: Positions) -> View:
         own = rows if self.rows is None else self.rows[rows]
         return View(self.features, self.table, self.design.take(rows), own)

@@ -225,9 +225,8 @@ def _judged(
 
 def _in_filled_levels(view: View, suspects: Mask) -> Mask:
     filled = np.zeros(view.n_rows, dtype=bool)
-    for name in view.features.columns:
-        if view.has(name) and not view.features.is_numeric(name):
-            cells = view.cells(name)
-            counts = cells.totals(suspects.astype(np.float64))
-            filled |= ((counts >= 3) & (counts >= _FILLS_LEVEL * cells.totals(None)))[cells.codes]
+    for name in view.categorical():
+        cells = view.cells(name)
+        counts = cells.totals(suspects.astype(np.float64))
+        filled |= ((counts >= 3) & (counts >= _FILLS_LEVEL * cells.totals(None)))[cells.codes]
     return filled

@@ -140,7 +140,7 @@ def rows_by_chance(knowledge: Knowledge, chances: dict[str, Vector], batch: Batc
 
 
 def _level_sums(view: View, counted: Mask, left: Vector, precisions: Vector) -> dict[str, Matrix]:
-    names = [n for n in view.features.columns if view.has(n) and not view.features.is_numeric(n)]
+    names = view.categorical()
     if not names:
         return {}
     roots = np.sqrt(precisions) * counted

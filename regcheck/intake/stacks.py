@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -71,18 +71,12 @@ def every_row(stack: Stack) -> Validated:
 
 
 def typed_rows(stack: Stack, positions: Positions) -> Validated:
-    """Some rows, in rising order and bare, which is much quicker than `select`."""
+    """Only the values and keys of some rows, in rising order. It is much quicker than `select`."""
     parts = list(stack.each(partial(_taken, positions)))
-    starts = np.cumsum([0, *(len(part.table) for part in parts)])
     return Validated.bare(
         positions,
         {name: concatenated([part.columns[name] for part in parts]) for name in parts[0].columns},
         [concatenated(own) for own in zip(*(part.keys.parts for part in parts), strict=True)],
-        [
-            replace(violation, rows=violation.rows + start)
-            for start, part in zip(starts, parts, strict=False)
-            for violation in part.violations
-        ],
     )
 
 

@@ -140,8 +140,7 @@ class FileStack:
 
     def _find_repeats(self, most: int) -> None:
         """A block sees only its own repeats, so those across blocks are added."""
-        empty = self._rules.validate(self._empty)
-        for number, rule in enumerate(self._rules.unique(empty)):
+        for number, rule in enumerate(self._rules.unique(self.head)):
             files = [(block.hashes(number), block.start) for block in self._blocks]
             rows = sharing_a_hash(files, self.n_rows, self._workers, most)
             if 0 < len(rows) <= most:  # Different values can share a hash.

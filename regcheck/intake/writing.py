@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from regcheck.errors import DataError
 from regcheck.intake.delimited import Layout
-from regcheck.intake.files import Delivery, Format, arrow_column
+from regcheck.intake.files import Cut, Delivery, Format, arrow_column
 from regcheck.intake.options import ReadOptions
 from regcheck.intake.parquet import arrow_blocks, write_parquet
 from regcheck.intake.scratch import Spool
@@ -66,13 +66,13 @@ class Edits:
 
 
 def rewrite(
-    source: Delivery, wanted: Collection[str], options: ReadOptions, edits: Edits, name: str
+    source: Delivery, cut: Cut, wanted: Collection[str], edits: Edits, name: str
 ) -> Delivery:
-    """The edited batch in the format that `name` asks for.
+    """The edited batch, whose `cut` is already made, in the format that `name` asks for.
 
     In its own format, no other byte moves, and text and Parquet are never whole in memory.
     """
-    target, cut = Delivery(name, b""), source.cut(wanted, options)
+    target, options = Delivery(name, b""), cut.first.options
     if target.format is Format.WORKBOOK and target.suffix != ".xlsx":
         raise DataError(f"regcheck writes workbooks as .xlsx, not {target.suffix}.")
     parts: Iterable[bytes]

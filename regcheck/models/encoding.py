@@ -107,15 +107,15 @@ class Encoded:
         """The formula's left side."""
         return self.response if self.family or self.offset is None else self.response + self.offset
 
-    def fit(self, aside: Mask | None = None, start: Solution | None = None) -> Fit:
-        """Fit the model without the rows set `aside`. A GLM can `start` from an earlier fit."""
+    def fit(self, aside: Mask | None = None) -> Fit:
+        """Fit the model without the rows set `aside`."""
         parts = self.parts
         if aside is not None:
             parts = parts.through(partial(Encoded._without, places=self.places[aside]))
         if self.family is None:
             problem = parts.through(lambda part: Problem(part.design, part.response, part.weights))
             return Fit.in_parts(problem, polish=aside is None)
-        return fit_glm_in_parts(parts.through(Encoded._for_glm), start)
+        return fit_glm_in_parts(parts.through(Encoded._for_glm))
 
     def seen_by(self, solution: Solution, deviance: float = np.nan) -> Fit:
         """These rows, through a solution that is already there."""

@@ -93,9 +93,7 @@ def release_run(
 
     try:
         wanted, edits = original.model.baseline.setup.columns, original.edits(changes, dropped)
-        delivery = rewrite(
-            original.delivery, wanted, ReadOptions(**original.run.options), edits, name
-        )
+        delivery = rewrite(original.delivery, original.cut, wanted, edits, name)
     except DataError as error:
         raise DecisionError(f"Run {run_id} cannot be released. {error}") from None
     options = _options_for(original, delivery)

@@ -53,7 +53,7 @@ def test_pieces_end_only_between_records(seed):
     assert cut.pieces.most_rows >= len(rows)
 
     edits = Edits({77: {1: NewValue("new", "new")}}, {5, 119})
-    released = rewrite(delivery, ["id", "note"], options, edits, "b.csv.gz")
+    released = rewrite(delivery, cut, ["id", "note"], edits, "b.csv.gz")
     rows[77][1] = "new"
     assert released.read(["id", "note"], options).frame.to_numpy().tolist() == [
         row for row in rows if row[0] not in ("5", "119")
